@@ -1,0 +1,1 @@
+"""The orchestrator: definitions, schedules and one work record per station run."""

@@ -1,0 +1,1 @@
+"""The worker: the daemon that owns a project's bins and runs its stations."""

@@ -1,0 +1,1 @@
+"""The bins on disk, and the one commit protocol that changes them."""
