@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lib_worker.errors import FobError, did_you_mean
 from lib_worker.table_formats import text
@@ -17,8 +17,14 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", *_WORKBOOKS, *_JSON_LINES)
 _NUMBER_OR_DATE = re.compile(r"(?!(?:19|20)\d\d(?:-\d\d)?$)[-+]?\d[\d.,:/ -]*")
 _NAME_COLUMNS = "Name the header's columns in `columns`"
+_TOTAL = re.compile(
+    r"(grand |sub ?)?totals?( general| général)?|sum|(gesamt|zwischen|end)?summe|gesamt|totale|totaal|suma|razem",
+)
+_AMOUNT = re.compile(r"(?:[A-Z]{3})?[\W\d]*(?:[A-Z]{3})?")
+_UNIT = re.compile(r"[(\[]?(in )?([$€£¥%]|EUR|USD|GBP|CHF|kg|g|t|km|m|cm|mm|l|h|s|ms|pcs|units|days)[)\]]?")
 
 Cells = tuple[int, list[str]]
+TotalRows = Literal["refuse", "skip", "keep"]
 
 
 class Row(NamedTuple):
@@ -36,8 +42,8 @@ def is_table(path: str | PurePath) -> bool:
 
 
 def fold(name: str) -> str:
-    """A column's name without what people vary freely: letter case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """A column's name without what people vary freely: letter case, spaces or underscores, and Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split()) or name.strip()
 
 
 def read_rows(
@@ -47,6 +53,7 @@ def read_rows(
     columns: Sequence[str] = (),
     encoding: str | None = None,
     delimiter: str | None = None,
+    total_rows: TotalRows = "refuse",
 ) -> Iterator[Row]:
     """The rows below the header, which is the first row that holds all of `columns`; those keep that spelling."""
     wanted = {fold(name): name for name in columns}
@@ -58,18 +65,18 @@ def read_rows(
         if start == b"\xd0\xcf\x11\xe0":
             raise ValueError("it is an old XLS workbook, or has a password. Save it as XLSX, without a password")
         if start == b"PK\x03\x04" or path.suffix.lower() in _WORKBOOKS:
-            yield from _workbook_rows(path, sheet, wanted)
+            yield from _workbook_rows(path, sheet, wanted, total_rows)
         elif path.suffix.lower() in _JSON_LINES:
             for number, values in text.json_lines(path, encoding):
                 yield Row(number, _respelt(number, values, wanted))
         else:
-            rows = _filled(text.delimited(path, encoding, delimiter))
-            yield from _below(_header(rows, wanted), rows, wanted, ragged=False)
+            rows = _filled(text.delimited(path, encoding, delimiter, lambda cells: _is_header(cells, wanted)))
+            yield from _below(_header(rows, wanted), rows, wanted, total_rows, ragged=False)
     except ValueError as error:
         raise FobError(f"{path.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
 
 
-def _workbook_rows(path: Path, sheet: str | None, wanted: dict[str, str]) -> Iterator[Row]:
+def _workbook_rows(path: Path, sheet: str | None, wanted: dict[str, str], total_rows: TotalRows) -> Iterator[Row]:
     from lib_worker.table_formats.workbook import Workbook
 
     with Workbook(path) as workbook:
@@ -91,7 +98,7 @@ def _workbook_rows(path: Path, sheet: str | None, wanted: dict[str, str]) -> Ite
         if len(tables) > 1:
             raise ValueError(f"the sheets {_listed(tables)} each hold a table. Choose one with `sheet`")
         [(header, rows)] = tables.values()
-        yield from _below(header, rows, wanted, ragged=True)
+        yield from _below(header, rows, wanted, total_rows, ragged=True)
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -100,6 +107,10 @@ def _listed(names: Iterable[str]) -> str:
 
 def _filled(rows: Iterable[list[str]]) -> Iterator[Cells]:
     return ((number, cells) for number, cells in enumerate(rows, 1) if any(map(str.strip, cells)))
+
+
+def _is_header(cells: list[str], wanted: dict[str, str]) -> bool:
+    return any(map(str.strip, cells)) and wanted.keys() <= set(map(fold, cells))
 
 
 def _header(rows: Iterator[Cells], wanted: dict[str, str]) -> Cells:
@@ -152,21 +163,42 @@ def _keys(names: list[str]) -> list[str]:
     return [name or f"column {place}" for place, name in enumerate(names, 1)]
 
 
-def _below(header: Cells, rows: Iterator[Cells], wanted: dict[str, str], *, ragged: bool) -> Iterator[Row]:
+def _below(
+    header: Cells, rows: Iterator[Cells], wanted: dict[str, str], total_rows: TotalRows, *, ragged: bool
+) -> Iterator[Row]:
     names = _names(header, wanted)
     keys, width = _keys(names), len(names)
     folded = [fold(cell) for cell in header[1][:width]]
     hint = "" if wanted else f". If row {header[0]} is a title: {_NAME_COLUMNS.lower()}"
-    for number, cells in rows:
-        if any(map(str.strip, cells[width:])) or (len(cells) < width and not ragged):
-            fix = "Name every column" if ragged else "Complete the row, quote cells that hold the delimiter, or set it"
+    for place, (number, cells) in enumerate(rows):
+        if total_rows != "keep" and _is_total(cells):
+            if total_rows == "skip":
+                continue
+            raise ValueError(f"row {number} looks like a total. Remove it, or set `total_rows` to 'skip' or 'keep'")
+        if not place and width > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in cells if cell.strip()):
+            raise ValueError(f"row {number} holds only units. Remove it, or move them into the header")
+        if not place and not wanted and width > 1 and number > header[0] + 1 and not re.search(r"\d", "".join(cells)):
+            raise ValueError(f"row {header[0]} may be a title, and row {number} the header. {_NAME_COLUMNS}")
+        uneven = len(cells) < width or len(header[1]) == 1 < len(cells)
+        if any(map(str.strip, cells[width:])) or (uneven and not ragged):
+            fix = "Name every column" if ragged else "Complete the row, and quote any cell that holds the delimiter"
             raise ValueError(
-                f"row {number} has {len(cells)} cells, and the header in row {header[0]} names {width}. {fix}{hint}"
+                f"row {number} ends at column {len(cells)}, and the header in row {header[0]} at column {width}. "
+                f"{fix}{hint}"
             )
         cells += [""] * (width - len(cells))
         if width > 1 and all(fold(cell) == name for cell, name in zip(cells, folded, strict=False)):
             raise ValueError(f"row {number} repeats the header. Remove it, or deliver each table in its own file")
         yield Row(number, {key: cell for key, name, cell in zip(keys, names, cells, strict=False) if name or cell})
+
+
+def _is_total(cells: list[str]) -> bool:
+    """A word for "total", and after it nothing but amounts."""
+    filled = filter(None, map(str.strip, cells))
+    if not _TOTAL.fullmatch(next(filled).casefold().rstrip(": ")):
+        return False
+    amounts = list(filled)
+    return bool(amounts) and all(map(_AMOUNT.fullmatch, amounts))
 
 
 def _respelt(number: int, values: dict[str, Any], wanted: dict[str, str]) -> dict[str, Any]:

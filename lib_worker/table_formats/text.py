@@ -6,7 +6,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.B
 _CODE_PAGES = [*(f"cp125{n}" for n in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5", "mac_roman", "cp850"]
 _WORD = re.compile(rb"[^\s,;|\"]+")
 _SAVE_AS = "Save the file as UTF-8, or set `encoding`"
+
+IsHeader = Callable[[list[str]], bool]
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
@@ -80,14 +82,23 @@ def lines(path: Path, encoding: str | None) -> Iterator[str]:
         raise ValueError(f"it is not valid {encoding} throughout. {_SAVE_AS}") from None
 
 
-def _delimiter_of(sample: str) -> str:
+def _header_cells(sample: str, delimiter: str, is_header: IsHeader) -> list[str]:
+    rows = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return next(filter(is_header, rows), [])
+
+
+def _delimiter_of(sample: str, is_header: IsHeader) -> str:
+    """Only what divides the header can be the delimiter; clevercsv decides where that leaves a choice."""
+    possible = [each for each in DELIMITERS if len(_header_cells(sample, each, is_header)) > 1]
+    if len(possible) == 1:
+        return possible[0]
     import clevercsv
 
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(DELIMITERS))
-    return dialect.delimiter if dialect and dialect.delimiter else ","
+    dialect = clevercsv.Detector().detect(sample, delimiters=possible or list(DELIMITERS))
+    return dialect.delimiter if dialect and dialect.delimiter else [*possible, ","][0]
 
 
-def delimited(path: Path, encoding: str | None, delimiter: str | None) -> Iterator[list[str]]:
+def delimited(path: Path, encoding: str | None, delimiter: str | None, is_header: IsHeader) -> Iterator[list[str]]:
     """The cells of each row, empty rows included."""
     rest = lines(path, encoding)
     head, size = [], 0
@@ -98,9 +109,8 @@ def delimited(path: Path, encoding: str | None, delimiter: str | None) -> Iterat
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\r?\n?', head[0], re.IGNORECASE)):
         delimiter, head[0] = delimiter or declared[1], "\n"
     sample = "".join(head)[: 2 * _SAMPLE]
-    delimiter = delimiter or ("\t" if path.suffix.lower() == ".tsv" and "\t" in sample else _delimiter_of(sample))
-    first = next((row for row in io.StringIO(sample, newline="") if delimiter in row), "")
-    spaced = 0 < first.count(delimiter) == first.count(delimiter + " ")
+    delimiter = delimiter or _delimiter_of(sample, is_header)
+    spaced = 0 < sample.count(delimiter) == sample.count(delimiter + " ") and delimiter != " "
     reader = csv.reader(itertools.chain(head, rest), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     read = 0
     try:
