@@ -1,0 +1,2 @@
+def main(input, log):
+    log("the digest failed:", input["why"])

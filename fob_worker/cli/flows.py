@@ -1,0 +1,106 @@
+"""`fob-worker flows`: check and try flow files, with or without a project."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lib_worker import jsonio, terminal
+from lib_worker.errors import DefinitionError, FobError
+from lib_worker.project import Project
+
+if TYPE_CHECKING:
+    from lib_worker.flow.jobs import Event
+    from lib_worker.flow.loading import FindStep
+
+app = typer.Typer(help="Check and try flow files.", no_args_is_help=True)
+File = Annotated[Path, typer.Argument(help="The flow's YAML file.")]
+
+
+def _steps_near(file: Path) -> "FindStep":
+    from lib_worker.flow.loading import step_finder
+
+    project = Project.search() or (Project.search(file.parent) if file.is_file() else None)
+    if project:
+        os.environ.update(project.environment())
+    return step_finder(project)
+
+
+@app.command()
+def check(file: File) -> None:
+    """Find the mistakes in a flow file and those that it names, without running a job."""
+    from lib_worker.flow.loading import load
+
+    flow = load(file, _steps_near(file))
+    terminal.say(f"{flow.shown}: ok. Stages, in order: {', '.join(flow.stages)}")
+
+
+@app.command()
+def test(
+    file: File,
+    input: Annotated[str, typer.Option(metavar="JSON", help="The flow's input, as one JSON object.")] = "{}",
+    workpiece: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Use a copy of this folder as the workpiece.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Print each start, emit and end as it happens.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result and each stage's status as JSON.")] = False,
+) -> None:
+    """Run a flow once, for real, and print its output."""
+    from lib_worker.flow.trial import try_out
+
+    try:
+        given = jsonio.plain(json.loads(input))
+    except (ValueError, RecursionError) as error:
+        raise DefinitionError(f"""--input is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fob").setLevel(logging.INFO)
+    with _output_aside() if as_json else contextlib.nullcontext():
+        result = try_out(file, given, _steps_near(file), sample=workpiece, watch=_show if watch else None)
+    if as_json:
+        terminal.print_json(result)
+    if result["status"] == "failed":
+        raise FobError(result["error"])
+    if not as_json:
+        print(f"output: {_one_line(result['output'])}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a flow file, for editors."""
+    from lib_worker.flow.schema import json_schema
+
+    terminal.print_json(json_schema())
+
+
+@contextlib.contextmanager
+def _output_aside() -> Iterator[None]:
+    """Send what jobs and their programs print to standard error."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _one_line(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text if text.isprintable() else json.dumps(value, separators=(",", ":"))
+
+
+def _show(event: "Event") -> None:
+    if event.kind == "start":
+        line = f"-> job {event.job}"
+    elif event.kind == "skipped":
+        line = f"-- skipped {event.job}"
+    else:
+        line = f"<- {event.label or event.kind} from {event.job} {_one_line(event.value)}"
+    print(terminal.inert(line), flush=True)

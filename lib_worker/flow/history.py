@@ -1,0 +1,90 @@
+"""What a flow's jobs have done so far, kept in a journal.
+
+| Entry | Says |
+|---|---|
+| `run`, `stages` | The flow began |
+| `stage`, `state` | Where a stage stands; only for those who look |
+| `job`, `emit`, `value` | A job emitted a value |
+| `job`, `status`, ... | How a job's last try ended: the fields of `Outcome` |
+| `asks` | The job for which the next signal is meant |
+| `redo` | These failures no longer count |
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lib_worker import jsonio
+from lib_worker.flow.outcome import Outcome
+from lib_worker.journal import Entry, Journal
+
+FILE = "flow.jsonl"
+_COMMIT_SHARE = 0.1
+_DEFAULTS = tuple(Outcome._field_defaults.get(name) for name in Outcome._fields)
+
+
+def digest(value: Any) -> str:
+    return hashlib.blake2b(jsonio.encode(value), digest_size=12).hexdigest()
+
+
+class Past:
+    """The journal's entries, folded."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.beginning: Entry | None = None
+        self.outcomes: dict[str, Outcome] = {}
+        self.emitted: dict[str, list[tuple[str, Any]]] = {}
+        self.asks: str | None = None
+        for entry in entries:
+            self.take(entry)
+
+    def take(self, entry: Entry) -> None:
+        if "status" in entry:
+            self.outcomes[entry["job"]] = Outcome(**{name: entry[name] for name in Outcome._fields if name in entry})
+        elif "emit" in entry:
+            self.emitted.setdefault(entry["job"], []).append((entry["emit"], entry["value"]))
+        elif "redo" in entry:
+            for key in entry["redo"]:
+                self.outcomes.pop(key, None)
+        elif "asks" in entry:
+            self.asks = entry["asks"]
+        elif "run" in entry:
+            self.beginning = entry
+
+
+class History:
+    def __init__(self, folder: Path, checkpoint: Callable[[], None]) -> None:
+        self._journal = Journal(folder / FILE, checkpoint)
+        self.past = Past(self._journal)
+        self.resumed = self.past.beginning is not None
+        self.commit_at: float | None = None
+        """When the entries in hand should be committed, on the monotonic clock."""
+        self._rest_until = 0.0
+
+    def add(self, entry: Entry, keep: bool = False) -> None:
+        """`keep` it in memory too, if it may be needed before the flow next resumes."""
+        self._journal.add(entry)
+        self.commit_at = self._rest_until
+        if keep:
+            self.past.take(entry)
+
+    def add_outcome(self, key: str, name: str, outcome: Outcome, keep: bool) -> None:
+        entry: Entry = {"job": key, "name": name}
+        for field, value, default in zip(Outcome._fields, outcome, _DEFAULTS, strict=True):
+            if value != default:
+                entry[field] = value
+        self.add(entry, keep)
+
+    def redo(self, keys: Sequence[str]) -> None:
+        self.add({"redo": keys}, keep=True)
+
+    def commit(self) -> None:
+        """Slow jobs are committed one by one, and quick ones in groups large enough to make the syncs cheap."""
+        if self.commit_at is not None:
+            started = time.monotonic()
+            self._journal.commit()
+            ended = time.monotonic()
+            self._rest_until = ended + min((ended - started) / _COMMIT_SHARE, 1)
+            self.commit_at = None

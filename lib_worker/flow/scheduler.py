@@ -1,0 +1,282 @@
+"""Runs jobs: within the limits, with their time-outs, retries and waits, and none that the history shows finished."""
+
+import errno
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+from lib_worker.context import Context
+from lib_worker.errors import FobError
+from lib_worker.flow.history import History, digest
+from lib_worker.flow.job_process import Order
+from lib_worker.flow.jobs import Event, Job
+from lib_worker.flow.model import Flow, Script
+from lib_worker.flow.outcome import Outcome
+from lib_worker.flow.pool import Pool, Process
+from lib_worker.outcomes import Dismiss, InDoubt, Wait
+from lib_worker.steps import Step
+from lib_worker.workpiece import Workpiece
+
+
+class Scheduler:
+    def __init__(
+        self,
+        pool: Pool,
+        history: History,
+        ctx: Context,
+        workpiece: Workpiece | None,
+        watch: Callable[[Event], None],
+    ) -> None:
+        self.history = history
+        self.workpiece = workpiece
+        self.watch = watch
+        self.mask = ctx.host.mask
+        self.commit_first = False
+        """Set when the next job to start builds on finished ones, which a crash must then not undo."""
+        self._pool = pool
+        self._ctx = ctx
+        self._soon: deque[tuple[Job, Outcome]] = deque()
+        self._ready: deque[Job] = deque()
+        self._running: dict[Process, Job] = {}
+        self._timed_flows: set[Job] = set()
+        self._parked: dict[Job, Outcome] = {}
+        self._stuck: dict[Job, Outcome] = {}
+        """Jobs that neither finished nor failed: nothing may handle them, and only a retry of the flow goes on."""
+        self._halt: Exception | None = None
+        self._look_at = math.inf
+        """No time-out or wait ends before this."""
+
+    def submit(self, job: Job) -> None:
+        past = self.history.past
+        for name, value in past.emitted.get(job.key, ()):
+            job.sent = job.sent or Counter()
+            job.sent[digest([name, value])] += 1
+            job.on_emit(name, value)
+        outcome = past.outcomes.get(job.key)
+        if outcome is None:
+            self._begin(job)
+        elif outcome.status in ("done", "failed"):
+            self._soon.append((job, outcome))
+        else:
+            job.attempt = outcome.attempt
+            asked = job.key == past.asks
+            job.signal = self._ctx.signal if asked else None
+            woken = asked and (job.signal is not None or outcome.until is None)
+            if outcome.status in ("waiting", "retrying") and not woken:
+                self._park(job, outcome)
+            else:
+                self._begin(job)
+
+    def run(self, patience: float) -> None:
+        """Run until no job is left. If some cannot go on now, or within `patience` seconds, raise what holds them."""
+        while True:
+            while self._soon:
+                self._deliver(*self._soon.popleft())
+            self._dispatch()
+            if not self._running and not self._worth_waiting(patience):
+                break
+            commit_at = self.history.commit_at
+            if commit_at is not None and commit_at <= time.monotonic():
+                self.history.commit()
+                commit_at = None
+            wake_at = self._look_at if commit_at is None else min(self._look_at, commit_at)
+            for process, message in self._pool.messages(wake_at - time.monotonic()):
+                self._hear(process, message)
+            if self._look_at <= time.monotonic():
+                self._look()
+        if hindrance := self._hindrance():
+            self.history.commit()
+            raise hindrance
+
+    def emit(self, job: Job, name: str, value: Any) -> None:
+        """Pass a value on, unless an earlier try of the job already has."""
+        mark = digest([name, value])
+        if job.repeats and job.repeats[mark]:
+            job.repeats[mark] -= 1
+            return
+        job.sent = job.sent or Counter()
+        job.sent[mark] += 1
+        self.history.add({"job": job.key, "emit": name, "value": value}, job.scopes[-1].may_repeat)
+        self.watch(Event("emit", job.name, value, name))
+        job.on_emit(name, value)
+
+    def end(self, job: Job, outcome: Outcome) -> None:
+        """One try of the job has ended."""
+        self._timed_flows.discard(job)
+        status, retry = outcome.status, job.stage.retry
+        if status != "done":
+            mask = self.mask
+            outcome = outcome._replace(error=mask(outcome.error), stack=mask(outcome.stack), attempt=job.attempt)
+        if status in ("failed", "interrupted") and not outcome.final and job.attempt < retry.attempts:
+            if outcome.redo:
+                self.history.redo(outcome.redo)
+            until = time.time() + retry.delay(job.attempt)
+            job.attempt += 1
+            status, outcome = "retrying", Outcome("retrying", error=outcome.error, until=until, attempt=job.attempt)
+        self.history.add_outcome(job.key, job.name, outcome, job.scopes[-1].may_repeat)
+        self.watch(Event(status, job.name, outcome.output if status == "done" else outcome.error))
+        if status in ("done", "failed"):
+            self._soon.append((job, outcome))
+        elif status == "dismissed":
+            self._halt = Dismiss(outcome.error)
+        elif status == "disk full":
+            self._halt = self._halt or OSError(errno.ENOSPC, f"{job.name}: {outcome.error}")
+        elif status in ("in doubt", "interrupted"):
+            self._stuck[job] = outcome
+        else:
+            if status == "waiting":
+                job.signal = None
+            if outcome.holds_station:
+                self._halt = self._halt or Wait(until=outcome.until, scope="station", reason=outcome.error)
+            self._park(job, outcome)
+
+    def _deliver(self, job: Job, outcome: Outcome) -> None:
+        if not job.cancelled:
+            if outcome.route and self.workpiece:
+                self.workpiece.route(outcome.route)
+            job.on_end(outcome if outcome.status == "done" else outcome._replace(redo=[job.key, *outcome.redo]))
+
+    def _begin(self, job: Job) -> None:
+        job.repeats = job.sent and job.sent.copy()
+        if not isinstance(job.stage.job, Flow):
+            self._ready.append(job)
+            return
+        if job.stage.timeout_seconds:
+            self._timed_flows.add(job)
+        self._start_clock(job, job.stage.timeout_seconds)
+        try:
+            job.nested = job.open_flow(job)
+        except FobError as error:
+            self.end(job, Outcome("failed", error=str(error)))
+
+    def _start_clock(self, job: Job, seconds: float | None) -> None:
+        job.limit = job.inner_limit = None
+        if seconds:
+            job.limit = (time.monotonic() + seconds, seconds)
+            self._look_at = min(self._look_at, job.limit[0])
+        self.watch(Event("start", job.name))
+
+    def _dispatch(self) -> None:
+        crowded = []
+        while self._ready and not self._halt and self._ready[0].scopes[0].room:
+            job = self._ready.popleft()
+            if all(scope.room for scope in job.scopes):
+                self._start(job)
+            else:
+                crowded.append(job)
+        self._ready.extendleft(reversed(crowded))
+
+    def _start(self, job: Job) -> None:
+        if self.commit_first:
+            self.history.commit()
+            self.commit_first = False
+        work = job.stage.job
+        assert not isinstance(work, Flow)
+        script, target = (work, work.path) if isinstance(work, Script) else (None, work.slug)
+        process = self._pool.start(script, Order(target, job.key, job.input, job.attempt, job.signal))
+        self._running[process] = job
+        for scope in job.scopes:
+            scope.room -= 1
+        self._start_clock(job, job.stage.timeout_seconds or (None if _is_backend(job) else self._ctx.timeout_seconds))
+
+    def _release(self, process: Process) -> Job:
+        job = self._running.pop(process)
+        for scope in job.scopes:
+            scope.room += 1
+        return job
+
+    def _hear(self, process: Process, message: tuple[Any, ...]) -> None:
+        if not (job := self._running.get(process)):
+            return
+        if message[0] == "end":
+            self.end(self._release(process), Outcome(*message[1:]))
+        elif message[0] == "emit":
+            self.emit(job, message[1], message[2])
+        elif message[0] == "limit":
+            job.inner_limit = message[1]
+            self._look_at = min(self._look_at, message[1][0] if message[1] else math.inf)
+        else:
+            self._cut_off(self._release(process), message[1])
+
+    def _cut_off(self, job: Job, why: str) -> None:
+        # Only a workflow itself can tell whether it was killed with a payment half made, when it next runs.
+        self.end(job, Outcome("interrupted" if _is_backend(job) else "failed", error=why))
+
+    def _park(self, job: Job, outcome: Outcome) -> None:
+        self._parked[job] = outcome
+        if outcome.until is not None:
+            self._look_at = min(self._look_at, time.monotonic() + outcome.until - time.time())
+
+    def _look(self) -> None:
+        """End the tries that have run out of time, and the waits that are over."""
+        now, self._look_at = time.monotonic(), math.inf
+        for process, job in [*self._running.items(), *((None, job) for job in self._timed_flows)]:
+            limit = min(filter(None, (job.limit, job.inner_limit)), default=None)
+            if not limit or job.cancelled:
+                continue
+            why = f"timed out after {limit[1]:g} s"
+            if limit[0] > now:
+                self._look_at = min(self._look_at, limit[0])
+            elif process:
+                self._pool.kill(process)
+                self._cut_off(self._release(process), why)
+            else:
+                self._cancel(job, why)
+        for job, outcome in list(self._parked.items()):
+            if self._halt:
+                break
+            if outcome.until is not None and outcome.until <= time.time():
+                del self._parked[job]
+                self._begin(job)
+            else:
+                self._park(job, outcome)
+
+    def _cancel(self, job: Job, why: str) -> None:
+        """Stop a nested flow and all its jobs."""
+        assert job.nested
+        scope = job.nested.scope
+        scope.cancelled = True
+        unsure = any(scope in each.scopes for each in self._stuck)
+        for process, inner in list(self._running.items()):
+            if scope in inner.scopes:
+                self._pool.kill(process)
+                unsure |= _is_backend(self._release(process))
+        self._ready = deque(each for each in self._ready if not each.cancelled)
+        self._parked = {each: outcome for each, outcome in self._parked.items() if not each.cancelled}
+        self._timed_flows = {each for each in self._timed_flows if not each.cancelled}
+        self.end(job, Outcome("interrupted" if unsure else "failed", error=why, redo=job.nested.redo()))
+
+    def _next_wake(self) -> float | None:
+        return min((each.until for each in self._parked.values() if each.until is not None), default=None)
+
+    def _worth_waiting(self, patience: float) -> bool:
+        until = self._next_wake()
+        return not self._halt and until is not None and until - time.time() <= patience
+
+    def _hindrance(self) -> Exception | None:
+        for job, outcome in self._stuck.items():
+            if outcome.status == "in doubt":
+                self.history.add({"asks": job.key})
+                return InDoubt(f"stage {job.name}: {outcome.error}", **(outcome.details or {}))
+        for job, outcome in self._stuck.items():
+            return FobError(f"stage {job.name} was interrupted: {outcome.error}")
+        if self._halt or not self._parked:
+            return self._halt
+        # One signal answers one job: the one whose wait is shown. That stays the same until it is answered.
+        asks = self.history.past.asks
+
+        def urgency(job: Job) -> tuple[bool, bool, bool]:
+            outcome = self._parked[job]
+            return outcome.status == "waiting", outcome.until is None or bool(outcome.details), job.key == asks
+
+        job = max(self._parked, key=urgency)
+        outcome = self._parked[job]
+        self.history.add({"asks": job.key if outcome.status == "waiting" else None})
+        reason = f"stage {job.name}" + (f": {outcome.error}" if outcome.error else "")
+        return Wait(until=self._next_wake(), reason=reason, details=outcome.details)
+
+
+def _is_backend(job: Job) -> bool:
+    return isinstance(job.stage.job, Step) and job.stage.job.backend

@@ -1,0 +1,191 @@
+"""One run of one flow file: starts its stages as the rules allow, and gathers what they give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from lib_worker.errors import FobError
+from lib_worker.flow import rules
+from lib_worker.flow.expressions import ExpressionError, Names, evaluate, kind_of
+from lib_worker.flow.history import digest
+from lib_worker.flow.items import Items
+from lib_worker.flow.jobs import Event, Job, Scope
+from lib_worker.flow.model import BlobFolder, Flow, Stage
+from lib_worker.flow.outcome import Outcome
+from lib_worker.flow.rules import ENDED, State
+from lib_worker.flow.scheduler import Scheduler
+from lib_worker.steps import Step
+
+
+@dataclass
+class Setting:
+    """What a flow shares with the flows nested in it."""
+
+    scheduler: Scheduler
+    run: dict[str, Any]
+    blobs: BlobFolder
+
+
+@dataclass
+class _Failure:
+    """A stage's own failure, or else its first failed item."""
+
+    name: str
+    outcome: Outcome
+    redo: list[str]
+    count: int = 1
+
+
+class FlowRun:
+    def __init__(self, flow: Flow, given: Any, setting: Setting, parent: Job | None = None) -> None:
+        self.flow = flow
+        self.setting = setting
+        self.scheduler = setting.scheduler
+        self.outcome: Outcome | None = None
+        self.states = dict.fromkeys(flow.stages, State.PENDING)
+        self.values: dict[str, dict[str, Any]] = {
+            name: {"output": None, "failed": False, "error": None, "skipped": False, "emitted": []}
+            for name in flow.stages
+        }
+        # A finished job may have moved a blob away.
+        accepted = flow.accept(given, setting.blobs, must_exist=not self.scheduler.history.resumed)
+        self.names = {"input": accepted, "run": setting.run, "stages": self.values}
+        self.scope = Scope(flow.concurrency)
+        self.scopes: tuple[Scope, ...] = (self.scope,)
+        self.key = self.name = ""
+        if parent:
+            self.scope.may_repeat = parent.scopes[-1].may_repeat or parent.stage.retry.attempts > 1
+            self.scopes = (*parent.scopes, self.scope)
+            self.key, self.name = parent.key.partition("@")[0] + "/", f"{parent.name}/"
+        self._parent = parent
+        self._items: dict[str, Items] = {}
+        self._failures: dict[str, _Failure] = {}
+        self._advancing = False
+
+    def advance(self) -> None:
+        """Start and skip all that can be, and end the flow once every stage has."""
+        if self._advancing:
+            return
+        self._advancing = True
+        mistakes: dict[str, str] = {}
+
+        def holds(stage: Stage) -> bool:
+            try:
+                return bool(evaluate(stage.when, self.names))
+            except ExpressionError as error:
+                mistakes[stage.name] = str(error)
+                return True
+
+        while moves := rules.moves(self.flow, self.states, holds):
+            for name, state in moves.items():
+                self._set(name, state)
+                if name in mistakes:
+                    self.end_stage(name, Outcome("failed", error=mistakes[name]), announce=True)
+                elif state is State.RUNNING:
+                    self._start(self.flow.stages[name])
+                else:
+                    self.scheduler.watch(Event("skipped", self.name + name))
+        self._advancing = False
+        if not self.outcome and all(state in ENDED for state in self.states.values()):
+            self.outcome = self._result()
+            if self._parent:
+                self.scheduler.end(self._parent, self.outcome)
+
+    def _set(self, name: str, state: State) -> None:
+        self.states[name] = state
+        self.values[name].update(failed=state is State.FAILED, skipped=state is State.SKIPPED)
+        if not self._parent:
+            error = self.scheduler.mask(self.values[name]["error"] or "")
+            self.scheduler.history.add({"stage": name, "state": state, "error": error})
+            self.scheduler.watch(Event("stage", name, state.value))
+
+    def _start(self, stage: Stage) -> None:
+        if stage.after or not self._parent:
+            self.scheduler.commit_first = True
+        if stage.each:
+            items = self._items[stage.name] = Items(self, stage, stage.each)
+            items.pump()
+            return
+
+        try:
+            self.submit(stage, stage.name, stage.name, self.names, partial(self.end_stage, stage.name))
+        except FobError as error:
+            self.end_stage(stage.name, Outcome("failed", error=str(error)), announce=True)
+
+    def submit(self, stage: Stage, key: str, name: str, names: Names, on_end: Callable[[Outcome], None]) -> None:
+        """Start a job of the stage. Raises FobError if its input cannot be worked out."""
+        given = evaluate(stage.input, names)
+        if isinstance(stage.job, Step) and not isinstance(given, dict):
+            raise FobError(f"the input of step {stage.job.slug} must be an object, not {kind_of(given)}")
+        is_backend = isinstance(stage.job, Step) and stage.job.backend  # it answers for its own past
+        key = self.key + key if is_backend else self.job_key(key, given)
+        job = Job(
+            key, self.name + name, stage, given, self.scopes, partial(self.emitted, stage.name), on_end, self._open
+        )
+        self.scheduler.submit(job)
+
+    def job_key(self, key: str, given: Any) -> str:
+        """With no workpiece to tie two runs together, what was done for one input must not answer for another."""
+        return self.key + key if self.scheduler.workpiece else f"{self.key}{key}@{digest(given)}"
+
+    def _open(self, job: Job) -> "FlowRun":
+        assert isinstance(job.stage.job, Flow)
+        run = FlowRun(job.stage.job, job.input, self.setting, job)
+        run.advance()
+        return run
+
+    def emitted(self, name: str, label: str, value: Any) -> None:
+        if (name, "emitted") in self.flow.reads:
+            self.values[name]["emitted"].append(value)
+            self._feed(name)
+        if self._parent and name == self.flow.emit:
+            self.scheduler.emit(self._parent, label, value)
+
+    def _feed(self, source: str) -> None:
+        for items in list(self._items.values()):
+            if items.stage.source == source:
+                items.pump()
+
+    def item_failed(self, stage: str, name: str, outcome: Outcome) -> None:
+        failure = self._failures.setdefault(stage, _Failure(name, outcome, [], 0))
+        if outcome.final and not failure.outcome.final:
+            failure.name, failure.outcome = name, outcome
+        failure.count += 1
+        failure.redo += outcome.redo
+
+    def end_stage(self, name: str, outcome: Outcome, announce: bool = False) -> None:
+        """`announce` an end that is no job's, and so has not been shown."""
+        self._items.pop(name, None)
+        if outcome.status == "done":
+            self.values[name]["output"] = outcome.output
+        else:
+            self.values[name]["error"] = outcome.error
+            of_items = self._failures[name].redo if name in self._failures else []
+            self._failures[name] = _Failure(name, outcome, [*of_items, *outcome.redo])
+            if announce:
+                self.scheduler.watch(Event("failed", self.name + name, outcome.error))
+        self._set(name, State(outcome.status))
+        self._feed(name)
+        self.advance()
+
+    def redo(self) -> list[str]:
+        """The failed jobs that another try of this flow runs again."""
+        unsettled = (name for name in self._failures if not rules.is_settled(self.flow, self.states, name))
+        return [key for name in unsettled for key in self._failures[name].redo]
+
+    def _result(self) -> Outcome:
+        fatal = [
+            self._failures[name]
+            for name in self.flow.stages
+            if name in self._failures and rules.fails_flow(self.flow, self.states, name)
+        ]
+        if not fatal:
+            try:
+                return Outcome("done", rules.output(self.flow, self.states, self.names))
+            except ExpressionError as error:
+                return Outcome("failed", error=f"output: {error}", redo=self.redo())
+        first = max(fatal, key=lambda failure: failure.outcome.final)
+        others = sum(failure.count for failure in fatal) - 1
+        message = f"stage {first.name} failed{f' (and {others} more)' if others else ''}: {first.outcome.error}"
+        return first.outcome._replace(error=message, redo=self.redo())

@@ -1,0 +1,40 @@
+"""Where a flow stands, for `workpieces show` and the dashboard."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from lib_worker import journal
+from lib_worker.flow.history import FILE
+
+MAX_ROWS = 200
+
+
+def describe(state_dir: Path) -> dict[str, Any] | None:
+    if not (state_dir / FILE).is_file():
+        return None
+    stages: dict[str, tuple[str, str]] = {}
+    jobs: dict[str, tuple[str, str, str]] = {}
+    for entry in journal.read(state_dir / FILE):
+        if "stages" in entry:
+            stages = dict.fromkeys(entry["stages"], ("pending", ""))
+        elif "stage" in entry:
+            stages[entry["stage"]] = entry["state"], entry["error"]
+        elif entry.get("name"):
+            jobs[entry["job"]] = entry["name"], entry["status"], entry.get("error", "")
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, status, _ in jobs.values():
+        if "/" not in name:
+            counts[name.partition(".")[0]][status] += 1
+    rows = [[name, state, counts[name]["done"], counts[name]["failed"], why] for name, (state, why) in stages.items()]
+    tables = [
+        {
+            "title": "Stages",
+            "columns": ["Stage", "Status", "Jobs done", "Jobs failed", "Error"],
+            "rows": rows[:MAX_ROWS],
+        }
+    ]
+    if unfinished := [list(job) for job in jobs.values() if job[1] != "done"]:
+        title = "Jobs not done" + (f" (the first {MAX_ROWS} of {len(unfinished)})" if unfinished[MAX_ROWS:] else "")
+        tables.append({"title": title, "columns": ["Job", "Status", "Reason"], "rows": unfinished[:MAX_ROWS]})
+    return {"backend": "flow", "tables": tables}

@@ -1,0 +1,134 @@
+"""Another try of a flow runs only what did not finish."""
+
+import pytest
+
+from lib_worker import Wait
+from lib_worker.errors import NewerFormatError
+from lib_worker.flow.status import describe
+
+
+def test_only_the_failed_stage_and_those_after_it_run_again(flows):
+    text = """
+        stages:
+          a: {job: {script: note.py, input: a}}
+          b: {job: {script: note.py, input: b}, follows: [a]}
+          c: {job: {script: note.py, input: c}, follows: [b]}
+        output: ${stages.a.output}${stages.c.output}
+        """
+    broken = flows.write("break-b", "")
+    assert (flows.resume(text).status, flows.calls()) == ("failed", ["a", "b"])
+    broken.unlink()
+    assert (flows.resume(text).output, flows.calls()) == ("ac", ["b", "c"])
+
+
+def test_a_failure_that_a_finished_stage_handled_stays_as_it_was(flows):
+    text = """
+        stages:
+          a: {job: {script: note.py, input: a}}
+          instead: {when: "${stages.a.failed}", job: {script: note.py, input: instead}}
+          items: {each: [1, 2], job: {script: note.py, input: "${item}"}}
+          count: {job: {script: note.py, input: "n${len(stages.items.output)}"}}
+          z: {job: {script: note.py, input: z}}
+        """
+    broken = [flows.write(f"break-{name}", "") for name in ("a", 2, "z")]
+    assert (flows.resume(text).status, flows.calls()) == ("failed", ["1", "2", "a", "instead", "n2", "z"])
+    for path in broken:
+        path.unlink()
+    assert (flows.resume(text).status, flows.calls()) == ("done", ["z"])
+
+
+def test_failed_items_run_again_if_their_reader_failed_also_in_nested_flows(flows):
+    flows.script("check", "def main(input): assert not any('error' in entry for entry in input)")
+    flows.write(
+        "inner.yaml",
+        """
+        input: {n: number}
+        stages:
+          x: {job: {script: note.py, input: "x${input.n}"}}
+          y: {job: {script: note.py, input: "y${input.n}"}, follows: [x]}
+        """,
+    )
+    text = """
+        stages:
+          items: {each: [1, 2], job: {flow: inner.yaml, input: {n: "${item}"}}}
+          check: {job: {script: check.py, input: "${stages.items.output}"}}
+        """
+    broken = flows.write("break-y2", "")
+    assert (flows.resume(text).status, flows.calls()) == ("failed", ["x1", "x2", "y1", "y2"])
+    broken.unlink()
+    assert (flows.resume(text).status, flows.calls()) == ("done", ["y2"])
+
+
+def test_a_source_that_runs_again_in_another_order_doubles_and_loses_nothing(flows):
+    text = """
+        stages:
+          source: {job: source.py}
+          items: {each: {emitted: source}, job: {script: note.py, input: "${item}"}}
+        output: ${stages.source.emitted}
+        """
+    flows.script("source", "def main(emit):\n    for x in 'ab': emit('x', x)\n    raise OSError")
+    assert (flows.resume(text).status, flows.calls()) == ("failed", ["a", "b"])
+    flows.script("source", "def main(emit):\n    for x in 'cb': emit('x', x)")
+    assert (flows.resume(text).output, flows.calls()) == (["a", "b", "c"], ["c"])
+
+
+def test_a_blob_that_was_read_to_its_end_is_not_needed_again(flows):
+    text = """
+        input: {file: blob}
+        stages:
+          rows: {each: {blob: "${input.file}"}, job: {script: note.py, input: "${item}"}}
+          z: {job: {script: note.py, input: z}, follows: [rows]}
+        output: ${stages.rows.output}
+        """
+    blob, broken = flows.write("a.txt", "one"), flows.write("break-z", "")
+    assert (flows.resume(text, file="a.txt").status, flows.calls()) == ("failed", ["one", "z"])
+    blob.unlink()
+    broken.unlink()
+    assert (flows.resume(text, file="a.txt").output, flows.calls()) == ([{"item": "one", "output": "one"}], ["z"])
+
+
+def test_with_no_workpiece_a_result_for_one_input_does_not_answer_another(flows):
+    text = """
+        input: {day: string}
+        stages:
+          fixed: {job: {script: note.py, input: fixed}}
+          fetch: {job: {script: note.py, input: "${input.day}"}}
+          post: {job: {script: note.py, input: "post-${stages.fetch.output}"}}
+        """
+    flows.write("break-post-mon", "")
+    assert (flows.resume(text, day="mon").status, flows.calls()) == ("failed", ["fixed", "mon", "post-mon"])
+    assert (flows.resume(text, day="tue").status, flows.calls()) == ("done", ["post-tue", "tue"])
+
+
+def test_a_long_retry_delay_is_a_wait_that_keeps_its_time(flows):
+    text = """
+        stages:
+          a: {job: {script: note.py, input: a}, retry: {attempts: 2, base_seconds: 3600}}
+          b: {job: {script: note.py, input: b}}
+          after: {job: echo.py, follows: [a]}
+        """
+    flows.write("break-a", "")
+    with pytest.raises(Wait) as first:
+        flows.resume(text)
+    with pytest.raises(Wait) as second:
+        flows.resume(text)
+    assert (first.value.until, flows.calls()) == (second.value.until, ["a", "b"])
+
+    [state] = {journal.parent for journal in flows.folder.rglob("flow.jsonl")}
+    stages, jobs = describe(state)["tables"]
+    assert [row[:3] for row in stages["rows"]] == [["a", "running", 0], ["b", "done", 1], ["after", "pending", 0]]
+    assert jobs["rows"] == [["a", "retrying", "AssertionError: broken (note.py, line 5)"]]
+    assert describe(flows.folder) is None
+
+    (state / "flow.jsonl").write_text('{"format": 99}\n')
+    with pytest.raises(NewerFormatError):
+        flows.resume(text)
+
+
+def test_a_full_disk_is_not_the_jobs_failure(flows):
+    text = "stages: {a: {job: full.py}, tell: {when: '${stages.a.failed}', job: {script: note.py, input: told}}}"
+    flows.script("full", "import errno\ndef main(): raise OSError(errno.ENOSPC, 'No space left on device')")
+    with pytest.raises(OSError, match="No space left"):
+        flows.resume(text)
+    flows.script("full", "def main(): pass")
+    assert (flows.resume(text).status, flows.calls()) == ("done", [])
