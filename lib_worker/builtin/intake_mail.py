@@ -13,6 +13,7 @@ from lib_worker.bins import disk
 from lib_worker.context import Context
 from lib_worker.errors import FobError, check_format
 from lib_worker.mail.account import Account
+from lib_worker.project import Project
 from lib_worker.steps import define_step
 
 if TYPE_CHECKING:
@@ -35,12 +36,14 @@ def intake_mail(ctx: Context, config: IntakeMail) -> dict[str, Any]:
     """Take each message of an IMAP folder in as a workpiece, with its attachments."""
     from lib_worker.mail.mailbox import Dropped, Mailbox
 
+    # Not in the station's folder: a dry run, or another station, spends the same refresh token.
+    tokens = Project(ctx.host.root).worker_dir / "oauth2"
     intake = _Intake(ctx, config)
     pauses = iter(_RECONNECT_SECONDS)
     while True:
         before = intake.put_away
         try:
-            with contextlib.closing(Mailbox(config, ctx.station_dir, read_only=ctx.dry_run)) as mailbox:
+            with contextlib.closing(Mailbox(config, tokens, read_only=ctx.dry_run)) as mailbox:
                 intake.take(mailbox)
             break
         except Dropped as error:

@@ -58,10 +58,10 @@ def _trust(ca_file: str | None) -> ssl.SSLContext:
 class Mailbox:
     """imap-tools' own `flag` and `move` expunge the whole folder, so those commands are sent directly."""
 
-    def __init__(self, account: Account, state: Path, *, read_only: bool) -> None:
+    def __init__(self, account: Account, tokens: Path, *, read_only: bool) -> None:
         self._move_to = account.move_to
         trust = _trust(account.ca_file)
-        token = oauth2.access_token(account.oauth2, state, trust) if account.oauth2 else None
+        token = oauth2.access_token(account.oauth2, tokens, trust) if account.oauth2 else None
         with _doing("connect", "Check `port` and `security`."):
             self._box: imap_tools.BaseMailBox
             if account.security == "none":

@@ -3,7 +3,8 @@
 import hashlib
 import mimetypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from email.errors import HeaderParseError
 from email.message import Message
 
 from imap_tools import MailAttachment, MailMessage
@@ -29,22 +30,40 @@ def as_workpiece(raw: bytes) -> NewWorkpiece:
 def _unpacked(raw: bytes) -> NewWorkpiece:
     message = MailMessage.from_bytes(raw)
     message_id = str(message.obj.get("Message-ID", "")).strip()
-    source = {"from": message.from_, "subject": message.subject, "date": message.date_str, "message_id": message_id}
+    source = {
+        "from": _decoded(lambda: message.from_, message.obj.get("From")),
+        "subject": _decoded(lambda: message.subject, message.obj.get("Subject")),
+        "date": message.date_str,
+        "message_id": message_id,
+    }
     files: dict[str, FileContent] = {"message.eml": raw}
     taken: set[str] = set()
     # A Message-ID alone is no key: scanners reuse theirs. Nor are the bytes: each delivery adds its own headers.
-    digest = hashlib.sha256(ascii([*source.values(), message.to]).encode())
+    digest = hashlib.sha256(ascii([*source.values(), str(message.obj.get("To"))]).encode())
     for count, part in enumerate(_parts(message.obj), 1):
         if count > MAX_PARTS:
             raise ValueError(f"the message is over the limit of {MAX_PARTS:,} parts")
-        attachment = MailAttachment(part)
-        digest.update(ascii(attachment.filename).encode() + hashlib.sha256(attachment.payload).digest())
-        is_body = attachment.content_type in ("text/plain", "text/html")
-        if attachment.filename or attachment.content_disposition == "attachment" or not is_body:
-            files[f"attachments/{_free_name(attachment, taken)}"] = attachment.payload
+        given, content = _name_and_content(part)
+        digest.update(ascii(given).encode() + hashlib.sha256(content).digest())
+        kind = part.get_content_type()
+        if given or part.get_content_disposition() == "attachment" or kind not in ("text/plain", "text/html"):
+            files[f"attachments/{_free_name(given, kind, taken)}"] = content
     key = (digest if message_id else hashlib.sha256(raw)).hexdigest()
     day = "mail" if message.date.year == _UNDATED else f"{message.date:%Y%m%d}"
     return NewWorkpiece(f"{day}-{key[:8]}", source, files, f"mail:{key}")
+
+
+def _decoded(decode: Callable[[], str], as_sent: object) -> str:
+    """A header that is wrongly encoded stays as it was sent."""
+    try:
+        return decode()
+    except (HeaderParseError, ValueError):
+        return str(as_sent)
+
+
+def _name_and_content(part: Message) -> tuple[str, bytes]:
+    attachment = MailAttachment(part)
+    return _decoded(lambda: attachment.filename, part.get_filename()), attachment.payload
 
 
 def _parts(part: Message, depth: int = 0) -> Iterator[Message]:
@@ -59,10 +78,10 @@ def _parts(part: Message, depth: int = 0) -> Iterator[Message]:
                 yield from _parts(inner, depth + 1)
 
 
-def _free_name(attachment: MailAttachment, taken: set[str]) -> str:
+def _free_name(given: str, kind: str, taken: set[str]) -> str:
     """Unique even where the filesystem ignores letter case."""
-    given = attachment.filename.replace("\\", "/").rpartition("/")[2].strip()
-    name = names.safe_file_name(given or "attachment" + (mimetypes.guess_extension(attachment.content_type) or ""))
+    given = given.replace("\\", "/").rpartition("/")[2].strip()
+    name = names.safe_file_name(given or "attachment" + (mimetypes.guess_extension(kind) or ""))
     stem, extension = os.path.splitext(name) if len(name.encode()) < 250 else ("attachment", name[-8:])
     copy = 1
     while name.casefold() in taken:

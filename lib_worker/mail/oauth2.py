@@ -1,5 +1,6 @@
 """Access tokens for XOAUTH2."""
 
+import fcntl
 import hashlib
 import json
 import ssl
@@ -34,10 +35,17 @@ class OAuth2(Definition):
 
 def access_token(settings: OAuth2, folder: Path, trust: ssl.SSLContext) -> str:
     """A fresh token. A refresh token that the provider replaces is kept in `folder`, since the old one may lapse."""
+    disk.make_folder(folder)
+    # Named for the configured token, so that a new one in .env takes over from what grew out of the old.
+    kept = folder / f"{hashlib.sha256(ascii(settings.refresh_token).encode()).hexdigest()[:16]}.json"
+    with kept.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _request(settings, kept, trust)
+
+
+def _request(settings: OAuth2, kept: Path, trust: ssl.SSLContext) -> str:
     import httpx
 
-    # Named for the configured token, so that a new one in .env takes over from what grew out of the old.
-    kept = folder / f"oauth2-{hashlib.sha256(ascii(settings.refresh_token).encode()).hexdigest()[:16]}.json"
     form = settings.model_dump(exclude={"token_url"}, exclude_none=True)
     form["grant_type"] = "refresh_token" if settings.refresh_token else "client_credentials"
     if kept.exists():

@@ -82,16 +82,22 @@ def lines(path: Path, encoding: str | None) -> Iterator[str]:
         raise ValueError(f"it is not valid {encoding} throughout. {_SAVE_AS}") from None
 
 
-def _header_cells(sample: str, delimiter: str, is_header: IsHeader) -> list[str]:
-    rows = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, skipinitialspace=True)
-    return next(filter(is_header, rows), [])
+def _from_header(sample: str, delimiter: str, is_header: IsHeader) -> list[list[str]]:
+    rows = filter(None, csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter, skipinitialspace=True))
+    return list(itertools.dropwhile(lambda cells: not is_header(cells), rows))[:50]
 
 
 def _delimiter_of(sample: str, is_header: IsHeader) -> str:
     """Only what divides the header can be the delimiter; clevercsv decides where that leaves a choice."""
-    possible = [each for each in DELIMITERS if len(_header_cells(sample, each, is_header)) > 1]
+    readings = {each: _from_header(sample, each, is_header) for each in DELIMITERS}
+    possible = [each for each, rows in readings.items() if rows and len(rows[0]) > 1]
     if len(possible) == 1:
         return possible[0]
+    even = [each for each in possible if len(set(map(len, readings[each]))) == 1]
+    if len(fitting := [each for each in even if '"' not in "".join(readings[each][0])]) > 1:
+        raise ValueError(
+            f"both {fitting[0]!r} and {fitting[1]!r} divide it evenly. Set `delimiter`, or name its `columns`"
+        )
     import clevercsv
 
     dialect = clevercsv.Detector().detect(sample, delimiters=possible or list(DELIMITERS))

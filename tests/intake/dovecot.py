@@ -16,6 +16,8 @@ import subprocess
 import tempfile
 import threading
 import uuid
+from email import policy
+from email.message import EmailMessage
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -145,6 +147,8 @@ def free_ports():
 
 
 class Dovecot(contextlib.ExitStack):
+    password = PASSWORD
+
     def __init__(self, more=""):
         super().__init__()
         program, openssl = need("dovecot", "/usr/sbin"), need("openssl")
@@ -184,12 +188,31 @@ class Dovecot(contextlib.ExitStack):
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
+def letter(number, *attachments, message_id=True):
+    message = EmailMessage(policy.SMTP)
+    message["From"], message["Subject"] = "billing@example.com", f"Invoice {number}"
+    message["Date"] = "Fri, 15 Jan 2027 09:00:00 +0100"
+    if message_id:
+        message["Message-ID"] = f"<{number if message_id is True else message_id}@example.com>"
+    message.set_content("Please pay.")
+    for name, content in attachments:
+        kind = {"maintype": "application", "subtype": "pdf"} if isinstance(content, bytes) else {}
+        message.add_attachment(content, filename=name, **kind)
+    return message.as_bytes()
+
+
 class Account:
     """A new, empty account, as its owner's mail program sees it."""
 
     def __init__(self, server):
         self.server = server
         self.user = uuid.uuid4().hex
+
+    def step(self, **config):
+        """The station entry that reads this account."""
+        server = {"host": "127.0.0.1", "port": self.server.port, "ca_file": str(self.server.certificate)}
+        login = {"username": self.user, "password": "{{env.IMAP_PASSWORD}}"}
+        return {"slug": "lib-worker:intake_mail", "config": server | login | config}
 
     @contextlib.contextmanager
     def client(self, folder=None):

@@ -129,6 +129,12 @@ def test_a_single_column_is_not_cut_at_a_comma(read):
         read("amount\n12,50\n")
 
 
+def test_a_header_may_hold_another_delimiter(read):
+    assert read('a,"b;c"\n1,"x;y"\n') == [{"a": "1", "b;c": "x;y"}]
+    assert read("id;sum, EUR\n1;2,50\n", columns=["id"]) == [{"id": "1", "sum, EUR": "2,50"}]
+    assert read("id;sum, EUR\n1;2,50\n2;3\n")[0] == {"id": "1", "sum, EUR": "2,50"}
+
+
 def test_no_cell_is_lost_to_a_repeated_or_missing_name(read):
     assert read(",sum,Sum\n0,1,2\n") == [{"column 1": "0", "sum": "1", "Sum~2": "2"}]
 
@@ -148,6 +154,7 @@ def test_a_total_is_no_payment_unless_the_config_says_so(read):
         ("Payments\n\nid,amount\n1,2\n", {}, "If row 1 is a title"),
         ("Payments,March\n\nid,amount\n1,2\n", {}, "title"),
         ("Payments\nid;amount\n1;2\n", {}, "If row 1 is a title"),
+        ("Name, first;sum\nLee, Al;12\n", {}, "both ',' and ';' divide it evenly"),
         ("1,Acme,5\n2,Bolt,6\n", {}, "not a header"),
         ("id,amount\n1,2\n", {"columns": ["amuont"]}, "Did you mean 'amount'"),
         ("id,ID\n1,2\n", {"columns": ["id"]}, "two columns named"),
