@@ -1,5 +1,6 @@
 """Standard five-field cron, in a time zone."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -28,10 +29,10 @@ def check_expression(expression: str) -> str:
     if len(expression.split()) != 5 and expression.strip().lower() not in _NAMES:
         raise ValueError(f"{expression!r} is not cron. Write five fields, as in '30 6 * * 1-5', or a name like @daily")
     try:
-        fires = next_fire(expression, "UTC", datetime(2000, 1, 1, tzinfo=UTC))
+        first = next_fire(expression, "UTC", datetime(2000, 1, 1, tzinfo=UTC))
     except CronSimError as error:
         raise ValueError(f"{expression!r} is not valid cron, or never fires: {str(error).lower()}") from None
-    if fires is None:
+    if first is None:
         raise ValueError(f"{expression!r} never fires. Check its day and month")
     return expression
 
@@ -42,3 +43,10 @@ def check_zone(name: str) -> str:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError(f"{name!r} is not a time zone. Use a name such as 'Europe/Berlin' or 'UTC'") from None
     return name
+
+
+def fires(expression: str, zone: str, after: datetime) -> Iterator[datetime]:
+    """Every fire time later than `after`, in order."""
+    while moment := next_fire(expression, zone, after):
+        yield moment
+        after = moment

@@ -1,0 +1,1 @@
+"""Tables, transactions and wake-ups, on SQLite or PostgreSQL. No rules."""
