@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from lib_worker.bins import names
 from lib_worker.reports import MAX_ATTACHMENT_BYTES, Document
 from lib_worker.workpiece import FileContent, NewWorkpiece
 
@@ -40,6 +41,7 @@ class Host(Protocol):
 
     root: Path
     station: str
+    station_folder: str
     work_record: WorkRecord
     attempt: int
     dry_run: bool
@@ -114,7 +116,7 @@ class Context:
     @property
     def station_dir(self) -> Path:
         """A folder of this station that lasts from run to run. fob does not sync or clear it."""
-        folder = self.host.root / "temp" / "stations" / self.station / ".state"
+        folder = Path(self.host.station_folder, names.STATION_STATE)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 

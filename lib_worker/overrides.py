@@ -18,6 +18,15 @@ def from_flags(flags: Sequence[str]) -> dict[str, Any]:
     return found
 
 
+def split_flags(words: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """A command's one argument, wherever it stands, and the overrides around it."""
+    argument = next((word for word in words if not word.startswith("-")), None)
+    if argument is None:
+        raise DefinitionError("Name what to run, as in `fob-worker lines run IN`.")
+    at = words.index(argument)
+    return argument, from_flags([*words[:at], *words[at + 1 :]])
+
+
 def typed(text: str) -> Any:
     """What was typed, as JSON where that loses nothing: `007` and `1.10` stay text."""
     try:

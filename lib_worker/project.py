@@ -10,10 +10,11 @@ from lib_worker.layout import Bin
 
 
 class Project:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, temp: Path | None = None) -> None:
+        """`temp` puts the bins elsewhere, for a run that must not touch the real ones."""
         self.root = root.resolve()
         self.definitions_dir = self.root / ".orchestrator"
-        self.temp = self.root / "temp"
+        self.temp = temp or self.root / "temp"
         self.stations_dir = self.temp / "stations"
         self.database = self.temp / "orchestrator.db"
         self.worker_dir = self.temp / ".worker"

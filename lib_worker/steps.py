@@ -90,9 +90,14 @@ class Step:
     def config_keys(self) -> frozenset[str] | None:
         """The keys that the config's annotation takes; None when it takes any."""
         model = self._annotation("config")
-        if isinstance(model, type) and issubclass(model, BaseModel) and model.model_config.get("extra") != "allow":
-            return frozenset(info.alias or name for name, info in model.model_fields.items())
-        return None
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            return None
+        keys = [info.validation_alias or name for name, info in model.model_fields.items()]
+        if model.model_config.get("extra") in ("allow", "ignore") or not all(isinstance(key, str) for key in keys):
+            return None
+        return frozenset(map(str, keys)) | (
+            model.model_fields.keys() if model.model_config.get("validate_by_name") else set()
+        )
 
     def validate_config(self, config: Mapping[str, Any]) -> Any:
         """The config as the function wants it. Raises pydantic's ValidationError."""

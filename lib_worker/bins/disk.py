@@ -16,6 +16,7 @@ StrPath = str | os.PathLike[str]
 
 SMALL_FILE = 1 << 16
 _SYNCFS_FROM = 8  # folders; below it, fsync spares us waiting for other programs' writes
+_LITTLE_ROOM = 1 << 18
 _FICLONE = 0x40049409
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -31,6 +32,18 @@ def is_full(error: BaseException | None) -> bool:
         if getattr(error, "sqlite_errorname", None) == "SQLITE_FULL":
             return True
         error = error.__cause__ or error.__context__
+    return False
+
+
+def no_room() -> OSError:
+    return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def is_nearly_full(folder: StrPath) -> bool:
+    with contextlib.suppress(OSError):
+        status = os.statvfs(folder)
+        blocks = status.f_bavail if os.geteuid() else status.f_bfree
+        return blocks * status.f_frsize < _LITTLE_ROOM or (status.f_files > 0 and status.f_favail < 16)
     return False
 
 
@@ -126,11 +139,15 @@ def copy_entries(entries: Iterable[os.DirEntry[str]], target: str) -> None:
     for entry in entries:
         if entry.is_file(follow_symlinks=False):
             copy_file(entry.path, f"{target}/{entry.name}")
-        elif entry.is_dir(follow_symlinks=False):
-            copy_folder(entry.path, f"{target}/{entry.name}")
         else:
-            kind = "a symbolic link" if entry.is_symlink() else "not a plain file"
-            raise FobError(f"{entry.name} is {kind}. A workpiece holds only files and folders; replace or remove it.")
+            check_plain(entry)
+            copy_folder(entry.path, f"{target}/{entry.name}")
+
+
+def check_plain(entry: os.DirEntry[str]) -> None:
+    if not (entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)):
+        kind = "a symbolic link" if entry.is_symlink() else "not a plain file"
+        raise FobError(f"{entry.name} is {kind}. A workpiece holds only files and folders; replace or remove it.")
 
 
 def copy_folder(source: StrPath, target: StrPath) -> None:
@@ -160,6 +177,8 @@ def free_name(path: str) -> str:
     """`path`, or else a `path~N` that does not exist."""
     if not exists(path):
         return path
+    folder, name = os.path.split(path)
+    path = os.path.join(folder, os.fsdecode(os.fsencode(name)[:240]))
     taken, free = 1, 2
     # Doubling, then halving: years of files called scan.pdf must not cost a look at each.
     while exists(f"{path}~{free}"):
@@ -187,6 +206,13 @@ def remove(path: StrPath) -> None:
             for name in os.listdir(path):
                 remove(os.path.join(path, name))
             os.rmdir(path)
+
+
+def discard(folder: str, scratch: str) -> None:
+    """Delete a folder durably and all at once, by way of a path that recovery clears."""
+    os.rename(folder, scratch)
+    sync(os.path.dirname(folder))
+    remove(scratch)
 
 
 def sync_fd(fd: int) -> None:
@@ -225,8 +251,12 @@ def sync_trees(trees: Collection[str]) -> None:
     for tree in filter(os.path.isdir, trees):
         paths.add(tree)
         paths.update(entry.path for entry in walk(tree) if not entry.is_symlink())
+    sync_all(paths)
+
+
+def sync_all(paths: Collection[str]) -> None:
     if sys.platform == "linux" and len(paths) > 16 * _SYNCFS_FROM:
-        _sync_filesystems(trees)
+        _sync_filesystems(paths)
     else:
         for path in paths:
             sync(path)

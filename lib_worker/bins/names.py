@@ -11,6 +11,16 @@ ERROR_TEXT = "error.txt"
 PROGRESS = ".progress"
 RESERVED = frozenset({POINTER, LOG, OUTPUTS, ERROR_JSON, ERROR_TEXT, PROGRESS})
 
+# In a station's folder, beside its bins.
+REGISTRY = "intake-registry.jsonl"
+CLAIMS = ".ledger/claims.jsonl"
+STAGING = ".staging"
+KEPT = ".kept"
+STATION_STATE = ".state"
+DUPLICATES = "duplicates"
+# In temp/stations.
+LINEAGE = ".ledger/lineage.jsonl"
+
 MAX_ID_BYTES = 200
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 

@@ -1,0 +1,53 @@
+"""The `fob-worker` command. Each group is imported only when it is called."""
+
+import importlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from fob_worker.cli import options
+from lib_worker import terminal
+
+# A module of this package for each. One whose `app` has a single command and no callback is that command.
+COMMANDS = ("init", "start", "doctor", "prune", "config", "lines", "stations", "steps", "workpieces", "flows", "procs")
+
+
+class _Lazy(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        group = importlib.import_module(f"{__name__}.{cmd_name}").app
+        group._add_completion = False
+        command = typer.main.get_command(group)
+        command.name = cmd_name
+        return command
+
+
+app = typer.Typer(cls=_Lazy, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("fob-lines"))
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    directory: Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Work in this project.")] = None,
+    profile: Annotated[str | None, typer.Option(help="Use this profile's orchestrator.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True)] = False,
+) -> None:
+    """Run, watch and mend the lines of a worker project."""
+    options.chosen = options.Chosen(directory, profile)
+
+
+def main() -> None:
+    terminal.run_command(app)

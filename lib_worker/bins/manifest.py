@@ -1,0 +1,159 @@
+"""The manifest: everything that one commit changes, written down before any of it is done."""
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from lib_worker import faults
+from lib_worker.bins import disk, ledger, pointer
+from lib_worker.reports import RunReport
+
+Outcome = Literal["done", "failed", "waiting", "dismissed", "other"]
+Signature = tuple[int, int, int, int]
+Move = tuple[str, str, bool]
+"""Source, target, and whether the target is a file of fob's own to replace. Otherwise nothing is overwritten."""
+
+
+def signature(status: os.stat_result) -> Signature:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Entry(NamedTuple):
+    """One all-or-nothing change. No move's source may be the target of a later one, or replaying it would undo it."""
+
+    outcome: Outcome
+    moves: Sequence[Move]
+    staged: Sequence[str] = ()
+    """Folders to put on stable storage first."""
+    inputs: Sequence[tuple[str, str, int]] = ()
+    """The folder, uid and inode of each workpiece that it consumes."""
+    lines: Sequence[ledger.Line] = ()
+    sources: Sequence[tuple[str, Signature]] = ()
+    """Inbox files to remove, if they are still what was taken."""
+    discard: Sequence[str] = ()
+    """Scratch folders to delete afterwards."""
+    note: str = ""
+    """For the worker's log."""
+    hold_until: float | None = None
+    """The end of a station-wide wait."""
+
+
+class Manifest(NamedTuple):
+    root: str
+    """Where the project's bins were, so that a project that has been moved can still be recovered."""
+    entries: list[tuple[Sequence[Move], Sequence[tuple[str, str, int]], Sequence[tuple[str, Signature]]]]
+    appends: list[tuple[str, int, str]]
+    tallies: list[RunReport]
+
+    @classmethod
+    def of(cls, root: str, entries: Iterable[Entry], tallies: list[RunReport]) -> "Manifest":
+        changes, lines = [], dict[str, list[bytes]]()
+        for entry in entries:
+            changes.append((entry.moves, entry.inputs, entry.sources))
+            for path, _, data in entry.lines:
+                lines.setdefault(path, []).append(data)
+        appends = []
+        for path, added in lines.items():
+            disk.make_folder(os.path.dirname(path))
+            appends.append((path, os.path.getsize(path) if disk.exists(path) else 0, b"".join(added).decode()))
+        return cls(root, changes, appends, tallies)
+
+    def apply(self, moved: list[tuple[str, str]], *, again: bool) -> set[str]:
+        """Carry it out, adding each rename to `moved`. Returns what must now be synced.
+
+        `again` says that some of it may be done already, and that a newcomer may have taken a name since.
+        """
+        changed: set[str] = set()
+        for path, offset, text in self.appends:
+            faults.point("apply.append")
+            ledger.append_at(path, offset, text.encode())
+            changed.update((path, os.path.dirname(path)))
+        for moves, inputs, sources in self.entries:
+            strangers = {f"{folder}/" for folder, uid, _ in inputs if again and pointer.identify(folder)["uid"] != uid}
+            for number, (source, target, replace) in enumerate(moves):
+                if not (strangers and f"{source}/".startswith(tuple(strangers))):
+                    faults.point("apply.move")
+                    if placed := _move(source, target, replace):
+                        moved.append((source, placed))
+                    elif not again and not number:
+                        break  # moved away by hand in the last instant: it must not be published as well
+                changed.update((source.rpartition("/")[0], target.rpartition("/")[0]))
+            for path, taken in sources:
+                faults.point("apply.remove_source")
+                _remove_source(path, taken, again)
+                changed.add(path.rpartition("/")[0])
+        return changed
+
+
+def _move(source: str, target: str, replace: bool) -> str | None:
+    try:
+        if not replace:
+            return disk.place(source, target)
+        disk.rename(source, target)
+        return target
+    except FileNotFoundError:
+        if not disk.exists(source):
+            return None
+    disk.make_folder(os.path.dirname(target))
+    return disk.place(source, target)
+
+
+def _remove_source(path: str, taken: Signature, again: bool) -> None:
+    # Renamed aside before the last look: between a look and an unlink, a scanner could put a new file there.
+    aside = f"{path.rpartition('/')[0]}/.fob-taken-{taken[0]}"
+    # An inbox that has gone or turned read-only must not stop the line. A file left in it is known by its hash.
+    with contextlib.suppress(OSError):
+        if not (again and disk.exists(aside)):
+            if signature(os.lstat(path)) != tuple(taken):
+                return
+            disk.rename(path, aside)
+        faults.point("apply.source_aside")
+        if signature(os.lstat(aside))[:3] == tuple(taken[:3]):
+            os.unlink(aside)
+        else:
+            stem, extension = os.path.splitext(path)
+            disk.rename(aside, f"{stem}~{pointer.new_uid()[:6]}{extension}" if disk.exists(path) else path)
+
+
+class ManifestFile:
+    """Holds one manifest, as a checksum and JSON on its first line; an empty first line means none.
+
+    It is written over and never shortened, which is quicker than a file per commit and needs no room on a full disk.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        disk.sync(os.path.dirname(path))
+
+    def write(self, manifest: Manifest) -> None:
+        data = json.dumps(manifest).encode()
+        os.lseek(self._fd, 0, os.SEEK_SET)
+        disk.write_all(self._fd, b"%08x %b\n" % (zlib.crc32(data), data))
+        faults.point("commit.manifest_written")
+        disk.sync_fd(self._fd)
+
+    def read(self, root: str) -> Manifest | None:
+        """The manifest that a crash left. A torn one was never begun on, and counts as none."""
+        with open(self._fd, "rb", closefd=False) as file:
+            file.seek(0)
+            checksum, _, data = file.readline().rstrip(b"\n").partition(b" ")
+        if checksum != b"%08x" % zlib.crc32(data):
+            return None
+        fields = json.loads(data)
+        return Manifest(*_rebased(fields, fields[0], root))
+
+    def drop(self) -> None:
+        os.pwrite(self._fd, b"\n", 0)
+        disk.sync_fd(self._fd)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _rebased(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, list):
+        return [_rebased(item, old, new) for item in value]
+    return new + value[len(old) :] if isinstance(value, str) and value.startswith(f"{old}/") else value

@@ -1,0 +1,103 @@
+"""A runner: takes tasks from the worker, one at a time, and calls the steps.
+
+| The worker sends | The runner answers |
+|---|---|
+| `assign`, Assignment | |
+| `step`, place | `commit` entries as it takes workpieces in; then `ended` |
+| `work`, places, names | `result` for each workpiece, as soon as it has one; then `ended` |
+| `gather`, place, Gathering | `commit` entries; then `ended` |
+| `roll_back`, folder, progress | `ended` |
+
+At any time it may also send `attach`, `print` and `ask`, the last of which waits for an `answer`.
+"""
+
+import os
+import sys
+from typing import Any, Literal, NamedTuple
+
+from lib_worker.outcomes import Wait
+from lib_worker.running.channel import Assignment
+from lib_worker.running.gather_try import Gathering, GatherTry
+from lib_worker.running.rollback_try import RollbackTry
+from lib_worker.running.run_try import RunTry
+from lib_worker.running.trying import Bench, Try
+from lib_worker.running.workpiece_try import WorkpieceTry
+
+
+class Ending(NamedTuple):
+    how: Literal["ok", "error", "wait", "full", "died", "timeout"]
+    value: Any = None
+    """For `ok` the output, for `error` a Failure, for `wait` the time and reason, otherwise a message."""
+
+
+class Runner:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self.assignment: Assignment
+
+    def serve(self) -> None:
+        """Until the worker closes the channel."""
+        channel = self.bench.channel
+        try:
+            while True:
+                task, *arguments = channel.receive()
+                if task == "assign":
+                    self.assignment = arguments[0]
+                    continue
+                ending = getattr(self, task)(*arguments)
+                self._tidy()
+                timings, self.bench.timings = self.bench.timings, {}
+                channel.send("ended", ending, timings)
+        except (EOFError, ConnectionError):
+            pass
+        finally:
+            for registry in self.bench.registries.values():
+                registry.close()
+            channel.close()
+
+    def _tidy(self) -> None:
+        """Leave nothing of one step for the next."""
+        sys.stdout.flush()
+        os.chdir(self.bench.project.root)
+
+    def step(self, place: int) -> Ending:
+        return self._attempt(RunTry(self.bench, self.assignment, place))
+
+    def gather(self, place: int, gathering: Gathering) -> Ending:
+        ending = self._attempt(GatherTry(self.bench, self.assignment, place, gathering))
+        if ending.how == "ok" and ending.value:
+            self.bench.channel.send("commit", [ending.value])
+        return Ending("ok") if ending.how == "ok" else ending
+
+    def roll_back(self, folder: str, progress: str) -> Ending:
+        return self._attempt(RollbackTry(self.bench, self.assignment, folder, progress))
+
+    def _attempt(self, attempt: RunTry | GatherTry | RollbackTry) -> Ending:
+        try:
+            return Ending("ok", attempt.run())
+        except Wait as wait:
+            return Ending("wait", (wait.until, attempt.waiting(wait)["reason"]))
+        except BaseException as error:
+            return _failed(attempt, error)
+
+    def work(self, places: list[int], names: list[str]) -> Ending:
+        for name in names:
+            if self.bench.gauge.stop:
+                break
+            attempt = self.workpiece_try(places, name)
+            try:
+                entry = attempt.run()
+            except Exception as error:  # not even its failure could be staged
+                return _failed(attempt, error)
+            self._tidy()
+            self.bench.channel.send("result", entry)
+            if entry and entry.hold_until:
+                break
+        return Ending("ok")
+
+    def workpiece_try(self, places: list[int], name: str) -> WorkpieceTry:
+        return WorkpieceTry(self.bench, self.assignment, places, name)
+
+
+def _failed(attempt: Try, error: BaseException) -> Ending:
+    return Ending("full") if attempt.out_of_room(error) else Ending("error", attempt.failure(error))
