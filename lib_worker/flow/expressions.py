@@ -3,6 +3,7 @@
 import ast
 import functools
 import json
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +60,12 @@ class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
         return _field(value, key) if isinstance(key, str) else value[key]
 
 
-_evaluator = _Evaluator(functions={"len": len})
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.evaluator = _Evaluator(functions={"len": len})
+
+
+_local = _PerThread()
 
 
 def _reads(node: ast.AST, depth: int = 0) -> Iterator[tuple[str, ...]]:
@@ -115,13 +121,14 @@ class Expression:
         raise ValueError(f"in ${{{source[:80]}}}: {problem}")
 
     def evaluate(self, names: Names) -> Any:
-        _evaluator.names = names
+        evaluator = _local.evaluator
+        evaluator.names = names
         try:
-            return _evaluator.eval(self.source, self.tree)
+            return evaluator.eval(self.source, self.tree)
         except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise ExpressionError(f"${{{self.source}}}: {error}") from None
         finally:
-            _evaluator.names = None
+            evaluator.names = None
 
 
 def _closing_brace(text: str, start: int) -> int:
