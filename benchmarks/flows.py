@@ -80,7 +80,7 @@ def _at_station(root: Path, flow: dict[str, Any], rows: int = 0) -> dict[str, An
     with (root / "rows.csv").open("w") as table:
         table.write("id,text\n")
         table.writelines(f"{number},{'x' * 500}\n" for number in range(rows))
-    command = [Path(sys.executable).with_name("fob-worker"), "lines", "run", "B", "--strict"]
+    command = [str(Path(sys.executable).with_name("fob-worker")), "lines", "run", "B", "--strict"]
     subprocess.run(command, cwd=root, check=True, capture_output=True)
     figures: dict[str, Any] = json.loads((root / "figures.json").read_text())
     return figures

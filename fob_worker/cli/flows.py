@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fob_worker.cli import options
 from lib_worker import jsonio, terminal
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.project import Project
@@ -23,13 +24,17 @@ app = typer.Typer(help="Check and try flow files.", no_args_is_help=True)
 File = Annotated[Path, typer.Argument(help="The flow's YAML file.")]
 
 
-def _steps_near(file: Path) -> "FindStep":
+def _enter(file: Path) -> tuple[Path, "FindStep"]:
+    """Take up the project, if there is one. Gives the file's path from there, and the project's steps."""
     from lib_worker.flow.loading import step_finder
 
+    if directory := options.chosen.directory:
+        file = file.absolute() if file.exists() else file
+        os.chdir(directory)
     project = Project.search() or (Project.search(file.parent) if file.is_file() else None)
     if project:
         os.environ.update(project.environment())
-    return step_finder(project)
+    return file, step_finder(project)
 
 
 @app.command()
@@ -37,7 +42,7 @@ def check(file: File) -> None:
     """Find the mistakes in a flow file and those that it names, without running a job."""
     from lib_worker.flow.loading import load
 
-    flow = load(file, _steps_near(file))
+    flow = load(*_enter(file))
     terminal.say(f"{flow.shown}: ok. Stages, in order: {', '.join(flow.stages)}")
 
 
@@ -58,10 +63,12 @@ def test(
         given = jsonio.plain(json.loads(input))
     except (ValueError, RecursionError) as error:
         raise DefinitionError(f"""--input is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("fob").setLevel(logging.INFO)
+    logging.getLogger("fob.step").addHandler(_Warn())
+    logging.getLogger("fob.step").setLevel(logging.INFO)
     with _output_aside() if as_json else contextlib.nullcontext():
-        result = try_out(file, given, _steps_near(file), sample=workpiece, watch=_show if watch else None)
+        sample = workpiece and workpiece.absolute()
+        file, find_step = _enter(file)
+        result = try_out(file, given, find_step, sample=sample, watch=_show if watch else None)
     if as_json:
         terminal.print_json(result)
     if result["status"] == "failed":
@@ -76,6 +83,11 @@ def schema() -> None:
     from lib_worker.flow.schema import json_schema
 
     terminal.print_json(json_schema())
+
+
+class _Warn(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.warn(record.getMessage())
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 from lib_worker.context import Context
 from lib_worker.errors import DefinitionError
+from lib_worker.flow import rollback
 from lib_worker.flow.history import History
 from lib_worker.flow.jobs import Event
 from lib_worker.flow.model import BlobFolder, Flow
@@ -47,13 +48,16 @@ def run(
             if step.kind({}, False) == "workpiece":
                 raise DefinitionError(f"{flow.shown} calls the step {step.slug}, which needs a workpiece.")
     history = History(ctx.state_dir, ctx.checkpoint)
+    if workpiece and history.resumed and rollback.is_from_last_pass(ctx, workpiece):
+        history.begin_again()
     if not history.past.beginning:
+        rollback.clear_other_jobs(history, ctx)
         about = {"id": ctx.work_record.id, "station": ctx.station, "workpiece": workpiece and workpiece.id}
         history.add({"run": about, "stages": list(flow.stages)}, keep=True)
     beginning = history.past.beginning or {}
     blobs = BlobFolder(workpiece.path, (workpiece.path, ctx.state_dir)) if workpiece else BlobFolder(Path.cwd())
     with contextlib.closing(Pool(ctx, workpiece, flow.concurrency)) as pool:
-        scheduler = Scheduler(pool, history, ctx, workpiece, watch)
+        scheduler = Scheduler(pool, history, ctx, workpiece, given, watch)
         root = FlowRun(flow, given, Setting(scheduler, beginning["run"], blobs))
         root.advance()
         scheduler.run(patience)

@@ -6,6 +6,8 @@
 | `stage`, `state` | Where a stage stands; only for those who look |
 | `job`, `emit`, `value` | A job emitted a value |
 | `job`, `status`, ... | How a job's last try ended: the fields of `Outcome` |
+| `undo`, `of`, `step`, `config` | A job that can be rolled back is about to start |
+| `again` | The flow was rolled back or came round again: all else so far is forgotten |
 | `asks` | The job for which the next signal is meant |
 | `redo` | These failures no longer count |
 """
@@ -22,6 +24,7 @@ from lib_worker.journal import Entry, Journal
 
 FILE = "flow.jsonl"
 _COMMIT_SHARE = 0.1
+_CHEAP_SECONDS = 0.01
 _DEFAULTS = tuple(Outcome._field_defaults.get(name) for name in Outcome._fields)
 
 
@@ -33,12 +36,16 @@ class Past:
     """The journal's entries, folded."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
+        self.undoable: dict[str, Entry] = {}
+        self._forget()
+        for entry in entries:
+            self.take(entry)
+
+    def _forget(self) -> None:
         self.beginning: Entry | None = None
         self.outcomes: dict[str, Outcome] = {}
         self.emitted: dict[str, list[tuple[str, Any]]] = {}
         self.asks: str | None = None
-        for entry in entries:
-            self.take(entry)
 
     def take(self, entry: Entry) -> None:
         if "status" in entry:
@@ -50,6 +57,10 @@ class Past:
                 self.outcomes.pop(key, None)
         elif "asks" in entry:
             self.asks = entry["asks"]
+        elif "undo" in entry:
+            self.undoable[entry["undo"]] = entry
+        elif "again" in entry:
+            self._forget()
         elif "run" in entry:
             self.beginning = entry
 
@@ -61,7 +72,8 @@ class History:
         self.resumed = self.past.beginning is not None
         self.commit_at: float | None = None
         """When the entries in hand should be committed, on the monotonic clock."""
-        self._rest_until = 0.0
+        self.is_urgent = False
+        self._rest_until = self._last_took = 0.0
 
     def add(self, entry: Entry, keep: bool = False) -> None:
         """`keep` it in memory too, if it may be needed before the flow next resumes."""
@@ -77,14 +89,26 @@ class History:
                 entry[field] = value
         self.add(entry, keep)
 
+    def begin_again(self) -> None:
+        self.add({"again": True}, keep=True)
+        self.resumed = False
+
     def redo(self, keys: Sequence[str]) -> None:
         self.add({"redo": keys}, keep=True)
 
+    def commit_before_next_job(self, *, surely: bool) -> None:
+        """The next job builds on finished ones, which a crash should then not undo.
+
+        A checkpoint visits every file of the working copy, so items have one each only while that is cheap.
+        """
+        self.is_urgent |= surely or self._last_took < _CHEAP_SECONDS
+
     def commit(self) -> None:
         """Slow jobs are committed one by one, and quick ones in groups large enough to make the syncs cheap."""
+        self.is_urgent = False
         if self.commit_at is not None:
             started = time.monotonic()
             self._journal.commit()
-            ended = time.monotonic()
-            self._rest_until = ended + min((ended - started) / _COMMIT_SHARE, 1)
+            self._last_took = time.monotonic() - started
+            self._rest_until = time.monotonic() + min(self._last_took / _COMMIT_SHARE, 1)
             self.commit_at = None

@@ -99,7 +99,7 @@ class Items:
         if self._entries is not None:
             self._entries.append(entry)
         if self._each.serial and self._started:
-            run.scheduler.commit_first = True
+            run.scheduler.history.commit_before_next_job(surely=False)
         self._started += 1
         self._running += 1
 

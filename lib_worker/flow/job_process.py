@@ -76,7 +76,7 @@ class _Link:
 
 
 class _Printed(io.TextIOWrapper):
-    """What a job prints goes through the runner's own stream, which masks secrets."""
+    """What a job prints goes through the runner's own stream in whole lines, so that jobs do not garble each other."""
 
     def __init__(self, link: _Link, fd: int) -> None:
         super().__init__(io.FileIO(fd, "w", closefd=False), "utf-8", "backslashreplace", line_buffering=True)
@@ -108,7 +108,7 @@ class _Logged(logging.Handler):
             if self._link.forked:
                 print(self.format(record), file=sys.stderr)
             else:
-                self._link.tell("log", record.name, record.levelno, self.format(record))
+                self._link.tell("log", record.levelno, self.format(record))
         except Exception:
             self.handleError(record)
 
@@ -242,10 +242,7 @@ def serve(channel: Channel, lifeline: int, script: Script | None, ctx: Context, 
     os.register_at_fork(after_in_child=link.leave)
     threading.Thread(target=_die_with_flow, args=(lifeline,), daemon=True).start()
     streams = sys.stdout, sys.stderr = _Printed(link, 1), _Printed(link, 2)
-    logger: logging.Logger | None = Context.log.logger
-    while logger:
-        logger.handlers, logger.propagate = [] if logger.parent else [_Logged(link)], True
-        logger = logger.parent
+    Context.log.logger.handlers, Context.log.logger.propagate = [_Logged(link)], False
     guard = Guard(script.allow) if script else None
     if guard:
         guard.install()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,7 @@ class Stage:
         """The stage whose emitted values are this one's items."""
         return self.each.emitted if self.each else None
 
-    @property
+    @cached_property
     def after(self) -> set[str]:
         """The stages that must end before this one starts."""
         return {name for name, part in self.reads if (name, part) != (self.source, "emitted")} | self.follows

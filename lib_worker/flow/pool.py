@@ -1,7 +1,6 @@
 """A flow's job processes: forked as needed, reused, each on one job at a time."""
 
 import contextlib
-import logging
 import math
 import os
 import pickle
@@ -97,8 +96,8 @@ class Pool:
                         yield process, message
                     case ("print", stream, text):
                         print(text, file=sys.stdout if stream == 1 else sys.stderr, flush=True)
-                    case ("log", name, level, text):
-                        logging.getLogger(name).log(level, "%s", text)
+                    case ("log", level, text):
+                        self._ctx.log.log(level, "%s", text)
                     case ("ask", method, args):
                         with contextlib.suppress(ConnectionError):
                             process.channel.send(*self._answer(method, args))

@@ -7,8 +7,12 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
 
+from lib_worker import faults
+from lib_worker.bins import disk
+from lib_worker.bins.progress import Progress
 from lib_worker.context import Context
 from lib_worker.errors import FobError
+from lib_worker.flow import rollback
 from lib_worker.flow.history import History, digest
 from lib_worker.flow.job_process import Order
 from lib_worker.flow.jobs import Event, Job
@@ -27,16 +31,16 @@ class Scheduler:
         history: History,
         ctx: Context,
         workpiece: Workpiece | None,
+        flow_input: Any,
         watch: Callable[[Event], None],
     ) -> None:
         self.history = history
         self.workpiece = workpiece
         self.watch = watch
         self.mask = ctx.host.mask
-        self.commit_first = False
-        """Set when the next job to start builds on finished ones, which a crash must then not undo."""
         self._pool = pool
         self._ctx = ctx
+        self._flow_input = flow_input
         self._soon: deque[tuple[Job, Outcome]] = deque()
         self._ready: deque[Job] = deque()
         self._running: dict[Process, Job] = {}
@@ -54,6 +58,8 @@ class Scheduler:
             job.sent = job.sent or Counter()
             job.sent[digest([name, value])] += 1
             job.on_emit(name, value)
+        if asked := job.key == past.asks:
+            job.signal = self._signal_for(job)
         outcome = past.outcomes.get(job.key)
         if outcome is None:
             self._begin(job)
@@ -61,13 +67,17 @@ class Scheduler:
             self._soon.append((job, outcome))
         else:
             job.attempt = outcome.attempt
-            asked = job.key == past.asks
-            job.signal = self._ctx.signal if asked else None
             woken = asked and (job.signal is not None or outcome.until is None)
             if outcome.status in ("waiting", "retrying") and not woken:
                 self._park(job, outcome)
             else:
                 self._begin(job)
+
+    def _signal_for(self, job: Job) -> Any:
+        # If the worker died after `asks` was committed and before the wait was, the signal is the last wait's.
+        waited = Progress(str(self._ctx.state_dir.parent.parent)).waiting()
+        stale = waited and waited["details"].get("flow_job", job.key) != job.key
+        return None if stale else self._ctx.signal
 
     def run(self, patience: float) -> None:
         """Run until no job is left. If some cannot go on now, or within `patience` seconds, raise what holds them."""
@@ -88,6 +98,7 @@ class Scheduler:
                 self._look()
         if hindrance := self._hindrance():
             self.history.commit()
+            faults.point("flow.hindered")
             raise hindrance
 
     def emit(self, job: Job, name: str, value: Any) -> None:
@@ -105,6 +116,8 @@ class Scheduler:
     def end(self, job: Job, outcome: Outcome) -> None:
         """One try of the job has ended."""
         self._timed_flows.discard(job)
+        if outcome.status == "failed" and disk.is_nearly_full(self._ctx.host.station_folder):
+            outcome = outcome._replace(status="disk full")  # some libraries report it as something else
         status, retry = outcome.status, job.stage.retry
         if status != "done":
             mask = self.mask
@@ -169,11 +182,14 @@ class Scheduler:
         self._ready.extendleft(reversed(crowded))
 
     def _start(self, job: Job) -> None:
-        if self.commit_first:
-            self.history.commit()
-            self.commit_first = False
         work = job.stage.job
         assert not isinstance(work, Flow)
+        if isinstance(work, Step) and work.rollback:
+            config = rollback.without_secrets(job.input, self._flow_input, self.mask)
+            self.history.add({"undo": job.key, "of": job.name, "step": work.slug, "config": config})
+            self.history.commit_before_next_job(surely=True)
+        if self.history.is_urgent:
+            self.history.commit()
         script, target = (work, work.path) if isinstance(work, Script) else (None, work.slug)
         process = self._pool.start(script, Order(target, job.key, job.input, job.attempt, job.signal))
         self._running[process] = job
@@ -273,9 +289,9 @@ class Scheduler:
 
         job = max(self._parked, key=urgency)
         outcome = self._parked[job]
-        self.history.add({"asks": job.key if outcome.status == "waiting" else None})
+        self.history.add({"asks": job.key})
         reason = f"stage {job.name}" + (f": {outcome.error}" if outcome.error else "")
-        return Wait(until=self._next_wake(), reason=reason, details=outcome.details)
+        return Wait(until=self._next_wake(), reason=reason, details={**(outcome.details or {}), "flow_job": job.key})
 
 
 def _is_backend(job: Job) -> bool:

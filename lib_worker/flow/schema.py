@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from lib_worker.definitions import Retry, Seconds
 
@@ -12,6 +12,11 @@ Concurrency = Annotated[int, Field(ge=1, le=500)]
 
 class _Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
+
+    @field_validator("flow", "description", "follows", "allow", "input", mode="before", check_fields=False)
+    @classmethod
+    def _left_empty(cls, value: Any, about: ValidationInfo) -> Any:
+        return cls.model_fields[str(about.field_name)].get_default() if value is None else value
 
 
 class JobFields(_Fields):

@@ -102,7 +102,7 @@ class FlowRun:
 
     def _start(self, stage: Stage) -> None:
         if stage.after or not self._parent:
-            self.scheduler.commit_first = True
+            self.scheduler.history.commit_before_next_job(surely=not self._parent)
         if stage.each:
             items = self._items[stage.name] = Items(self, stage, stage.each)
             items.pump()

@@ -17,7 +17,7 @@ def describe(state_dir: Path) -> dict[str, Any] | None:
     jobs: dict[str, tuple[str, str, str]] = {}
     for entry in journal.read(state_dir / FILE):
         if "stages" in entry:
-            stages = dict.fromkeys(entry["stages"], ("pending", ""))
+            stages, jobs = dict.fromkeys(entry["stages"], ("pending", "")), {}
         elif "stage" in entry:
             stages[entry["stage"]] = entry["state"], entry["error"]
         elif entry.get("name"):

@@ -9,7 +9,7 @@ from pydantic import Field
 from lib_worker.context import Context
 from lib_worker.definitions import Definition
 from lib_worker.errors import DefinitionError, FobError
-from lib_worker.flow import engine
+from lib_worker.flow import engine, rollback
 from lib_worker.flow.loading import load, step_finder
 from lib_worker.outcomes import Fail
 from lib_worker.project import Project
@@ -37,6 +37,10 @@ def run_flow(config: Config, ctx: Context, workpiece: Workpiece | None) -> Any:
     raise error
 
 
+def _roll_back(config: Config, ctx: Context, workpiece: Workpiece | None) -> dict[str, Any]:
+    return rollback.roll_back(config.input, ctx, workpiece)
+
+
 def _kind(config: Mapping[str, Any], has_conveyor: bool) -> Kind:
     per = config.get("per") or ("workpiece" if has_conveyor else "run")
     return "workpiece" if per == "workpiece" else "run"
@@ -57,5 +61,6 @@ mark(
         backend=True,
         choose_kind=_kind,
         check=_check,
+        rollback=_roll_back,
     ),
 )

@@ -14,7 +14,7 @@ from lib_worker.flow import engine
 from lib_worker.flow.jobs import Event
 from lib_worker.flow.loading import FindStep, load
 from lib_worker.outcomes import Dismiss, InDoubt, Wait
-from lib_worker.running import alone
+from lib_worker.running.alone import context
 from lib_worker.workpiece import Workpiece
 
 PATIENCE_SECONDS = 60
@@ -40,7 +40,7 @@ def try_out(
             watch(event)
 
     with tempfile.TemporaryDirectory(prefix="fob-flow-") as scratch:
-        ctx = alone.context(Path(scratch, "state"), find_step)
+        ctx = context(Path(scratch, "state"), find_step)
         workpiece = _copy_of(sample, Path(scratch, "work")) if sample else None
         output = error = None
         try:
