@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import fnmatch
+import functools
 import json
 import math
 import os
@@ -10,7 +11,7 @@ import re
 import signal
 import stat
 import sys
-import time
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from lib_worker.bins.manifest import Signature, signature
 INTAKE_FILES = "lib-worker:intake_files"
 PROBLEMS = "intake-problems.json"
 KEPT_SOURCES = "intake-kept.json"
+STUCK = "it was taken, but cannot be removed. Delete it by hand"
 
 _LITTER = re.compile(
     r"\.|~\$|(thumbs\.db|desktop\.ini|@eaDir|\$recycle\.bin|lost\+found)$|.*(\.(part|partial|filepart|crdownload|tmp|swp)|~)$",
@@ -35,36 +37,56 @@ class Inbox(NamedTuple):
     settle_seconds: float
     keep_source: bool
 
-    def files(self) -> Iterator[str]:
-        """The paths of the files that match. Raises OSError if the inbox itself cannot be read."""
-        matches = re.compile(fnmatch.translate(self.pattern), re.IGNORECASE).match
+    def files(self, problems: dict[str, str]) -> Iterator[str]:
+        """The paths of the files that match. A folder that cannot be read is added to `problems`."""
+        matches = re.compile(fnmatch.translate(unicodedata.normalize("NFC", self.pattern)), re.IGNORECASE).match
         folders = [self.folder]
         for folder in folders:
-            with contextlib.suppress(*(() if folder == self.folder else (OSError,))), os.scandir(folder) as entries:
-                for entry in entries:
-                    if _LITTER.match(entry.name):
-                        continue
-                    if entry.is_file(follow_symlinks=False):
-                        if matches(entry.name):
-                            yield entry.path
-                    elif self.recursive and entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+            try:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        if _LITTER.match(entry.name):
+                            continue
+                        if entry.is_file(follow_symlinks=False):
+                            if matches(unicodedata.normalize("NFC", entry.name)):
+                                yield entry.path
+                        elif self.recursive and entry.is_dir(follow_symlinks=False):
+                            folders.append(entry.path)
+            except OSError as error:
+                if folder == self.folder or not isinstance(error, FileNotFoundError):
+                    problems[folder] = explain(error)
 
     def unsettled_for(self, status: os.stat_result, now: float, unchanged_since: float) -> float:
-        """Seconds until a file has been left alone for long enough.
+        """Seconds until a file, which we have seen unchanged since some time, has been left alone for long enough."""
+        since = status.st_ctime if _dated_here(status, now) else unchanged_since
+        return since + self.settle_seconds - now if self.settle_seconds else 0
 
-        The change time is used because no writer can set it. Where another machine's clock wrote it and it lies in the
-        future, our own sight of the file counts instead.
-        """
-        return min(status.st_ctime, unchanged_since) + self.settle_seconds - now if self.settle_seconds else 0
-
-    def obstacle(self, fd: int, status: os.stat_result) -> str | None:
+    def obstacle(self, path: str, fd: int, status: os.stat_result) -> str | None:
         """Why a file that has settled and could be opened still cannot be taken."""
         if not stat.S_ISREG(status.st_mode):
             return "it is not a plain file"
         if self.settle_seconds and not status.st_size:
             return "it is empty"
-        return "another program has it open for writing" if _has_writer(fd) else None
+        if not (self.keep_source or os.access(os.path.dirname(path), os.W_OK)):
+            return "it cannot be removed. Allow writing in its folder, or set keep_source"
+        # NFS and SMB refuse a lease for reasons of their own, so a refusal there says nothing.
+        if not _is_share(status.st_dev) and _has_writer(fd):
+            return "another program has it open for writing"
+        return None
+
+
+def _dated_here(status: os.stat_result, now: float) -> bool:
+    """No writer can set the change time, but on a share it comes from a clock that may be behind ours or ahead."""
+    return status.st_ctime <= now and not _is_share(status.st_dev)
+
+
+@functools.cache
+def _is_share(device: int) -> bool:
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        for mount in mounts:
+            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return mount.partition(" - ")[2].startswith(("nfs", "cifs", "smb", "ceph", "9p", "fuse."))
+    return False
 
 
 def open_source(path: str) -> int:
@@ -79,20 +101,10 @@ def _has_writer(fd: int) -> bool:
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
         except BlockingIOError:
-            return _leases_work(fd)
+            return True
         except OSError:
             pass
     return False
-
-
-def _leases_work(fd: int) -> bool:
-    """NFS and SMB refuse a lease for reasons of their own, so a refusal there says nothing."""
-    device = os.fstat(fd).st_dev
-    with open("/proc/self/mountinfo") as mounts:
-        for mount in mounts:
-            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
-                return not mount.partition(" - ")[2].startswith(("nfs", "cifs", "smb"))
-    return True
 
 
 def read_problems(state_folder: disk.StrPath) -> dict[str, dict[str, str]]:
@@ -115,9 +127,10 @@ def note_problems(state_folder: str, inbox: Inbox, problems: dict[str, str]) -> 
 
 
 class KeptSources:
-    """With `keep_source`: the files that were taken and have not changed since, so that they need not be read again.
+    """The files that were taken and are still in the inbox, unchanged, so that they need not be read again.
 
-    Only a hint. It is void once the registry has been cut back.
+    They stay because of `keep_source`, or because they could not be removed. Only a hint. It is void once the registry
+    has been cut back.
     """
 
     def __init__(self, state_folder: str) -> None:
@@ -131,7 +144,8 @@ class KeptSources:
 
     def save(self) -> None:
         with contextlib.suppress(OSError):
-            stored = {"registry_bytes": os.path.getsize(self._registry), "files": self.files}
+            files = {path: taken for path, taken in self.files.items() if disk.exists(path)}
+            stored = {"registry_bytes": os.path.getsize(self._registry), "files": files}
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
             disk.write_durably(self._path, jsonio.encode(stored))
 
@@ -141,45 +155,38 @@ class Lookout:
 
     def __init__(self, state_folder: str) -> None:
         self._state_folder = state_folder
-        self._first_seen: dict[str, tuple[Signature, float]] = {}
+        self._first_seen: dict[Inbox, dict[str, tuple[Signature, float]]] = {}
         self.news: list[str] = []
         """Problems that nobody has been told of."""
 
     def next_ready(self, inbox: Inbox, now: float) -> float:
         """When a file will be ready, at the earliest; `now` if one is."""
-        kept = KeptSources(self._state_folder).files if inbox.keep_source else {}
-        earliest, problems = math.inf, {}
-        try:
-            for path in inbox.files():
-                try:
-                    status = os.lstat(path)
-                    if kept.get(path) == signature(status):
-                        continue
-                    if (wait := inbox.unsettled_for(status, now, self._unchanged_since(path, status, now))) > 0:
-                        earliest = min(earliest, now + wait)
-                        continue
-                    with open(open_source(path), "rb") as file:
-                        if not (obstacle := inbox.obstacle(file.fileno(), status)):
-                            return now
-                    problems[path] = obstacle
-                except FileNotFoundError:
+        kept = KeptSources(self._state_folder).files
+        before, seen = self._first_seen.pop(inbox, {}), dict[str, tuple[Signature, float]]()
+        self._first_seen[inbox] = seen
+        earliest, problems = math.inf, dict[str, str]()
+        for path in inbox.files(problems):
+            try:
+                status = os.lstat(path)
+                if kept.get(path) == (current := signature(status)):
+                    if not inbox.keep_source:
+                        problems[path] = STUCK
                     continue
-                except OSError as error:
-                    problems[path] = explain(error)
-        except OSError as error:
-            problems[inbox.folder] = explain(error)
+                seen[path] = before[path] if path in before and before[path][0] == current else (current, now)
+                if (wait := inbox.unsettled_for(status, now, seen[path][1])) > 0:
+                    earliest = min(earliest, now + wait)
+                    continue
+                with open(open_source(path), "rb") as file:
+                    if not (obstacle := inbox.obstacle(path, file.fileno(), status)):
+                        return now
+                problems[path] = obstacle
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                problems[path] = explain(error)
         if note_problems(self._state_folder, inbox, problems):
             self.news += [f"{path}: {why}" for path, why in problems.items()]
-        if earliest == math.inf:
-            self._first_seen.clear()
         return earliest
-
-    def _unchanged_since(self, path: str, status: os.stat_result, now: float) -> float:
-        if status.st_ctime <= time.time():
-            return math.inf
-        if path not in self._first_seen or self._first_seen[path][0] != signature(status):
-            self._first_seen[path] = signature(status), now
-        return self._first_seen[path][1]
 
 
 def explain(error: OSError) -> str:

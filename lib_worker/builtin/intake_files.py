@@ -10,11 +10,11 @@ from pydantic import Field, field_validator
 
 from lib_worker.bins import disk, names
 from lib_worker.bins.creating import Scratch
-from lib_worker.bins.manifest import signature
+from lib_worker.bins.manifest import Signature, signature
 from lib_worker.context import Context
 from lib_worker.definitions import Definition
 from lib_worker.errors import FobError
-from lib_worker.inbox import INTAKE_FILES, Inbox, KeptSources, explain, note_problems, open_source
+from lib_worker.inbox import INTAKE_FILES, STUCK, Inbox, KeptSources, explain, note_problems, open_source
 from lib_worker.layout import natural
 from lib_worker.running.run_try import Intake, RunTry
 from lib_worker.steps import define_step
@@ -58,16 +58,15 @@ def intake_files(ctx: Context, config: Config) -> dict[str, Any]:
     """Makes a workpiece of each file in a folder. A file whose content was taken before is set aside."""
     if not isinstance(ctx.host, RunTry):
         raise FobError(f"{INTAKE_FILES} runs only as a step of a station.")
-    inbox = config.inbox()
+    inbox = config.inbox()._replace(keep_source=config.keep_source or ctx.dry_run)
     _check(inbox, ctx.host)
-    backlog = _backlogs.pop(inbox, None) or deque(sorted(inbox.files(), key=natural))
     with Intake(ctx.host) as intake:
         taking = _Taking(ctx.host, intake, inbox, config)
+        backlog = _backlogs.pop(inbox, None) or deque(sorted(inbox.files(taking.problems), key=natural))
         taking.take_from(backlog)
     if len(backlog) > _LONG_BACKLOG:
         _backlogs[inbox] = backlog
-    if taking.kept and (taking.created or taking.duplicates):
-        taking.kept.save()
+    taking.note_what_stayed()
     if note_problems(f"{ctx.host.station_folder}/{names.STATION_STATE}", inbox, taking.problems):
         for path, why in taking.problems.items():
             ctx.log.warning("%s was left: %s", path, why)
@@ -105,7 +104,8 @@ class _Taking:
         self._intake = intake
         self._inbox = inbox
         self._config = config
-        self.kept = KeptSources(f"{host.station_folder}/{names.STATION_STATE}") if inbox.keep_source else None
+        self._kept = KeptSources(f"{host.station_folder}/{names.STATION_STATE}")
+        self._may_stay: dict[str, Signature] = {}
         self.created = self.duplicates = 0
         self.problems: dict[str, str] = {}
         self.unsettled: dict[str, os.stat_result] = {}
@@ -131,6 +131,13 @@ class _Taking:
                 else:
                     self.unsettled[path] = status
 
+    def note_what_stayed(self) -> None:
+        """After the commit. A file that defies removal would otherwise be set aside as a duplicate for ever."""
+        stayed = {path: taken for path, taken in self._may_stay.items() if disk.exists(path)}
+        if stayed:
+            self._kept.files |= stayed
+            self._kept.save()
+
     def _try(self, path: str, seen_before: os.stat_result | None) -> None:
         try:
             fd = open_source(path)
@@ -141,7 +148,9 @@ class _Taking:
             return
         try:
             status, now = os.fstat(fd), time.time()
-            if self.kept and self.kept.files.get(path) == signature(status):
+            if self._kept.files.get(path) == signature(status):
+                if not self._inbox.keep_source:
+                    self.problems[path] = STUCK
                 return
             if (
                 signature(seen_before) != signature(status)
@@ -149,7 +158,7 @@ class _Taking:
                 else self._inbox.unsettled_for(status, now, now) > 0
             ):
                 self.unsettled[path] = status
-            elif obstacle := self._inbox.obstacle(fd, status):
+            elif obstacle := self._inbox.obstacle(path, fd, status):
                 self.problems[path] = obstacle
             else:
                 self._take(path, fd, status)
@@ -176,14 +185,14 @@ class _Taking:
                 pointer={"original_name": name},
             )
             source = None if self._inbox.keep_source else (path, signature(status))
-            if self._intake.take(new, source):
+            if is_new := self._intake.take(new, source):
                 self.created += 1
             else:
                 self.duplicates += 1
                 if source:
                     self._intake.set_aside(new, source)
-            if self.kept:
-                self.kept.files[path] = signature(status)
+            if self._inbox.keep_source or not is_new:
+                self._may_stay[path] = signature(status)
         finally:
             if isinstance(content, Scratch):
                 disk.remove(content)
