@@ -37,7 +37,7 @@ def run(
     workpiece: Workpiece | None = None,
     *,
     watch: Callable[[Event], None] = lambda event: None,
-    patience: float = 1,
+    patience: float = 0,
 ) -> Outcome:
     """The outcome is `done` or `failed`. Wait, Dismiss and InDoubt are raised for a job that raises them.
 

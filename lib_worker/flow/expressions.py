@@ -3,6 +3,7 @@
 import ast
 import functools
 import json
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -124,7 +125,10 @@ class Expression:
         evaluator = _local.evaluator
         evaluator.names = names
         try:
-            return evaluator.eval(self.source, self.tree)
+            value = evaluator.eval(self.source, self.tree)
+            if isinstance(value, float) and not math.isfinite(value):
+                raise ValueError("the number is too large")
+            return value
         except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise ExpressionError(f"${{{self.source}}}: {error}") from None
         finally:

@@ -50,6 +50,7 @@ class Job:
     open_flow: Callable[["Job"], Nested]
     attempt: int = 1
     signal: Any = None
+    was_woken: bool = False
     nested: Nested | None = None
     limit: tuple[float, float] | None = None
     """When this try times out, and after how many seconds."""

@@ -23,6 +23,8 @@ from lib_worker.outcomes import Dismiss, InDoubt, Wait
 from lib_worker.steps import Step
 from lib_worker.workpiece import Workpiece
 
+_SHORT_DELAY = 1.0
+
 
 class Scheduler:
     def __init__(
@@ -68,7 +70,8 @@ class Scheduler:
         else:
             job.attempt = outcome.attempt
             woken = asked and (job.signal is not None or outcome.until is None)
-            if outcome.status in ("waiting", "retrying") and not woken:
+            due = outcome.until is not None and outcome.until <= time.time()
+            if outcome.status in ("waiting", "retrying") and not woken and not due:
                 self._park(job, outcome)
             else:
                 self._begin(job)
@@ -95,7 +98,7 @@ class Scheduler:
             for process, message in self._pool.messages(wake_at - time.monotonic()):
                 self._hear(process, message)
             if self._look_at <= time.monotonic():
-                self._look()
+                self._look(patient=patience > 0)
         if hindrance := self._hindrance():
             self.history.commit()
             faults.point("flow.hindered")
@@ -225,7 +228,7 @@ class Scheduler:
         if outcome.until is not None:
             self._look_at = min(self._look_at, time.monotonic() + outcome.until - time.time())
 
-    def _look(self) -> None:
+    def _look(self, patient: bool) -> None:
         """End the tries that have run out of time, and the waits that are over."""
         now, self._look_at = time.monotonic(), math.inf
         for process, job in [*self._running.items(), *((None, job) for job in self._timed_flows)]:
@@ -240,14 +243,19 @@ class Scheduler:
                 self._cut_off(self._release(process), why)
             else:
                 self._cancel(job, why)
+        if not self._halt:
+            self._wake(patient)
+
+    def _wake(self, patient: bool) -> None:
+        # Jobs that poll go on beside other work, but must not keep the runner for each other.
+        busy = patient or any(not job.was_woken for job in self._running.values())
         for job, outcome in list(self._parked.items()):
-            if self._halt:
-                break
-            if outcome.until is not None and outcome.until <= time.time():
-                del self._parked[job]
-                self._begin(job)
-            else:
+            if outcome.until is None or outcome.until > time.time():
                 self._park(job, outcome)
+            elif busy or outcome.status == "retrying":
+                del self._parked[job]
+                job.was_woken = outcome.status == "waiting"
+                self._begin(job)
 
     def _cancel(self, job: Job, why: str) -> None:
         """Stop a nested flow and all its jobs."""
@@ -264,12 +272,13 @@ class Scheduler:
         self._timed_flows = {each for each in self._timed_flows if not each.cancelled}
         self.end(job, Outcome("interrupted" if unsure else "failed", error=why, redo=job.nested.redo()))
 
-    def _next_wake(self) -> float | None:
-        return min((each.until for each in self._parked.values() if each.until is not None), default=None)
-
     def _worth_waiting(self, patience: float) -> bool:
-        until = self._next_wake()
-        return not self._halt and until is not None and until - time.time() <= patience
+        # A job that polls must give the runner back, but a short retry delay is not worth a resume.
+        return not self._halt and any(
+            each.until - time.time() <= (max(patience, _SHORT_DELAY) if each.status == "retrying" else patience)
+            for each in self._parked.values()
+            if each.until is not None and (patience or each.status == "retrying")
+        )
 
     def _hindrance(self) -> Exception | None:
         for job, outcome in self._stuck.items():
@@ -291,7 +300,8 @@ class Scheduler:
         outcome = self._parked[job]
         self.history.add({"asks": job.key})
         reason = f"stage {job.name}" + (f": {outcome.error}" if outcome.error else "")
-        return Wait(until=self._next_wake(), reason=reason, details={**(outcome.details or {}), "flow_job": job.key})
+        until = min((each.until for each in self._parked.values() if each.until is not None), default=None)
+        return Wait(until=until, reason=reason, details={**(outcome.details or {}), "flow_job": job.key})
 
 
 def _is_backend(job: Job) -> bool:

@@ -125,6 +125,34 @@ def test_a_long_retry_delay_is_a_wait_that_keeps_its_time(flows):
         flows.resume(text)
 
 
+def test_a_job_that_polls_gives_its_runner_back(flows):
+    flows.script("poll", "from lib_worker import Wait\ndef main(): raise Wait(0, reason='not there yet')")
+    with pytest.raises(Wait, match="not there yet"):
+        flows.resume("stages: {a: {job: poll.py}, b: {job: poll.py}}")
+
+
+def test_a_wait_ends_on_time_while_other_jobs_run(flows):
+    flows.script("slow", "def main(): until('second')")
+    flows.script(
+        "twice",
+        """
+        from lib_worker import Wait
+        def main():
+            open("second" if os.path.exists("first") else "first", "w").close()
+            if not os.path.exists("second"):
+                raise Wait(0.01)
+        """,
+    )
+    assert flows.resume("stages: {a: {job: slow.py, timeout_seconds: 60}, b: {job: twice.py}}").status == "done"
+
+
+def test_a_wait_for_the_whole_station_starts_no_more_jobs(flows):
+    flows.script("busy", "from lib_worker import Wait\ndef main(): raise Wait(60, scope='station')")
+    with pytest.raises(Wait) as caught:
+        flows.resume("{concurrency: 1, stages: {a: {job: busy.py}, b: {job: {script: note.py, input: b}}}}")
+    assert (caught.value.scope, flows.calls()) == ("station", [])
+
+
 def test_a_full_disk_is_not_the_jobs_failure(flows):
     text = "stages: {a: {job: full.py}, tell: {when: '${stages.a.failed}', job: {script: note.py, input: told}}}"
     flows.script("full", "import errno\ndef main(): raise OSError(errno.ENOSPC, 'No space left on device')")
