@@ -54,7 +54,8 @@ def config_dir() -> Path:
 
 class Profiles:
     def __init__(self) -> None:
-        from ruamel.yaml import YAML, YAMLError
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
 
         self.path = config_dir() / "config.yml"
         self._yaml = YAML(typ="safe", pure=True)

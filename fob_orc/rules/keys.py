@@ -51,13 +51,19 @@ class Keys(Rules):
             connection.execute(keys.update().where(keys.c.api_key == row.api_key).values(revoked_at=self._clock()))
             return _view(connection.execute(keys.select().where(keys.c.api_key == row.api_key)).one())
 
-    def identify(self, api_key: str, api_secret: str | None = None, *, proven: bool = False) -> Identity | None:
-        """Whose key this is, if it is in force. `proven` is for a login that checked the secret earlier."""
+    def identify(self, api_key: str, api_secret: str) -> Identity | None:
+        """Whose key this is, if it is in force."""
         with self._database.read() as connection:
             row = connection.execute(_IN_FORCE.where(keys.c.api_key == api_key)).first()
-        if row and (proven or hmac.compare_digest(row.secret_hash, secret_hash(api_secret or ""))):
+        if row and hmac.compare_digest(row.secret_hash, secret_hash(api_secret)):
             return Identity(name=row.name, role=row.role, location=row.location)
         return None
+
+    def in_force(self, api_key: str) -> Identity | None:
+        """For a login whose secret was checked earlier: whose key this is, unless it has been revoked since."""
+        with self._database.read() as connection:
+            row = connection.execute(_IN_FORCE.where(keys.c.api_key == api_key)).first()
+        return Identity(name=row.name, role=row.role, location=row.location) if row else None
 
 
 def _view(row: Row) -> Key:

@@ -40,10 +40,7 @@ class Pushes(Rules):
         with editing(self._database, self._clock()) as catalog:
             _save(catalog, list(definitions.lines.values()), list(definitions.stations.values()))
             for row in catalog.connection.execute(STATIONS).all():
-                if row.short_code in definitions.stations:
-                    if row.file_gone:
-                        catalog.set_archived(row, False)
-                elif row.archived_at is None:
+                if row.short_code not in definitions.stations and row.archived_at is None:
                     catalog.set_archived(row, True, file_gone=True)
                     cancel_waiting(catalog.connection, row.id, "The station's file is gone.", catalog.now)
 
@@ -53,12 +50,15 @@ def _save(catalog: Catalog, lines: Sequence[Line], stations: Sequence[Station]) 
     old_lines = catalog.connection.execute(schema.lines.select()).all()
     for line, old in _pair(lines, old_lines, "code"):
         changes.append(_change("line", line.code, old, catalog.save_line(line, old)))
-    known = {row.id.lower() for row in old_lines} | {line.code.lower() for line in (*old_lines, *lines)}
+    known = {row.id.lower() for row in old_lines} | {row.code.lower() for row in old_lines}
+    known |= {line.code.lower() for line in lines}
     for code in {station.line.lower(): station.line for station in stations}.values():
         if code.lower() not in known:
             changes.append(_change("line", code, None, catalog.save_line(Line(code=code), None)))
     for station, old in _pair(stations, catalog.connection.execute(STATIONS).all(), "short_code"):
         changes.append(_change("station", station.short_code, old, catalog.save_station(station, old)))
+        if old and old.file_gone:
+            catalog.set_archived(old, False)
     return changes
 
 

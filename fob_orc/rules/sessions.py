@@ -50,10 +50,10 @@ class Sessions(Rules):
                 raise not_found(f"No worker session {session!r}. `fob-orc worker-sessions list` shows them.")
             query = BRIEF.add_columns(stations.c.short_code).join(stations).where(records.c.session_id == session)
             runs = connection.execute(query.order_by(records.c.seq.desc()).limit(_RUNS_SUMMED)).all()
-        return session_view(row) | {
-            "slug_breakdown": _by_step(runs),
-            "recent_tasks": [_task(run) for run in runs[:_RUNS_SHOWN]],
-        }
+        view = session_view(row)
+        view["slug_breakdown"] = _by_step(runs)
+        view["recent_tasks"] = [_task(run) for run in runs[:_RUNS_SHOWN]]
+        return view
 
 
 def _slugs(run: Row) -> list[str]:

@@ -69,7 +69,8 @@ def _one(connection: sa.Connection, tag: str) -> Tag:
 def find_id(connection: sa.Connection, tag: str) -> str | None:
     """By id or by name."""
     query = sa.select(tags.c.id).where((tags.c.id == tag) | (tags.c.name == tag))
-    return connection.scalar(query.order_by(tags.c.id != tag))
+    found: str | None = connection.scalar(query.order_by(tags.c.id != tag))
+    return found
 
 
 def of(connection: sa.Connection, links: sa.Table, owner: str) -> list[Tag]:

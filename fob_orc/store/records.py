@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from fob_orc.store.schema import record_tags, records, snapshots, tallies
 
-Row = sa.Row[Any]
+Row = sa.Row[*tuple[Any, ...]]
 Tally = Counter[tuple[str, str]]
 """Changes in the number of records, by station id and status."""
 _MOST_UNIONS = 100
