@@ -70,7 +70,7 @@ def read_rows(
             for number, values in text.json_lines(path, encoding):
                 yield Row(number, _respelt(number, values, wanted))
         else:
-            rows = _filled(text.delimited(path, encoding, delimiter, lambda cells: _is_header(cells, wanted)))
+            rows = _filled(text.delimited(path, encoding, delimiter, lambda cells: _is_header(cells, wanted)), wanted)
             yield from _below(_header(rows, wanted), rows, wanted, total_rows, ragged=False)
     except ValueError as error:
         raise FobError(f"{path.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
@@ -86,7 +86,7 @@ def _workbook_rows(path: Path, sheet: str | None, wanted: dict[str, str], total_
             raise ValueError(f"there is no sheet {sheet!r}. Set `sheet` to one of {_listed(titles)}")
         tables, problems = {}, []
         for title in chosen:
-            rows = _filled(workbook.rows(title))
+            rows = _filled(workbook.rows(title), wanted)
             if first := next(rows, None):
                 rows = itertools.chain([first], rows)
                 try:
@@ -105,8 +105,18 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(repr(name[:60]) for name in itertools.islice(names, 12))
 
 
-def _filled(rows: Iterable[list[str]]) -> Iterator[Cells]:
-    return ((number, cells) for number, cells in enumerate(rows, 1) if any(map(str.strip, cells)))
+def _filled(rows: Iterable[list[str]], wanted: dict[str, str]) -> Iterator[Cells]:
+    filled = ((number, cells) for number, cells in enumerate(rows, 1) if any(map(str.strip, cells)))
+    top = list(itertools.islice(filled, 0 if wanted else 6))
+    return itertools.chain(top[_title_rows(top) :], filled)
+
+
+def _title_rows(top: list[Cells]) -> int:
+    """Without names to look for, only the plain case counts: lone cells, an empty row, and a wider table."""
+    for place, (number, cells) in enumerate(top[:-1]):
+        if sum(bool(cell.strip()) for cell in cells) > 1:
+            return place if place and number > top[place - 1][0] + 1 else 0
+    return 0
 
 
 def _is_header(cells: list[str], wanted: dict[str, str]) -> bool:

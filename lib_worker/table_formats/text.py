@@ -116,7 +116,9 @@ def delimited(path: Path, encoding: str | None, delimiter: str | None, is_header
         delimiter, head[0] = delimiter or declared[1], "\n"
     sample = "".join(head)[: 2 * _SAMPLE]
     delimiter = delimiter or _delimiter_of(sample, is_header)
-    spaced = 0 < sample.count(delimiter) == sample.count(delimiter + " ") and delimiter != " "
+    as_written = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter)
+    header = next((row for row in as_written if len(row) > 1 and is_header([name.strip(' "') for name in row])), [])
+    spaced = {name[0] for name in header[1:] if name} == {" "}
     reader = csv.reader(itertools.chain(head, rest), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     read = 0
     try:

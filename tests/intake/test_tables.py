@@ -67,6 +67,11 @@ def test_titles_empty_rows_and_letter_case_do_no_harm(read, delimiter):
     assert read(as_workbook({"S": [["", *row] for row in rows]}), "t.xlsx", columns=["id"]) == CLEAN
 
 
+def test_a_title_that_is_set_apart_needs_no_columns(read):
+    rows = [["Payments"], ["March 2027"], [], HEADER, *BODY]
+    assert read(as_text(rows, ";")) == read(as_workbook({"S": rows}), "t.xlsx") == CLEAN
+
+
 def test_rows_are_numbered_as_in_a_spreadsheet(tmp_path):
     (tmp_path / "t.csv").write_text('Title\n\nid,note\n1,"two\nlines"\n\n2,x\n')
     assert [row.number for row in read_rows(tmp_path / "t.csv", columns=["id"])] == [4, 6]
@@ -119,7 +124,8 @@ def test_an_accent_far_down_the_file_counts(read):
 
 def test_a_sep_line_and_spaces_after_the_delimiter_are_understood(read):
     assert read("sep=;\na;b\n1,5;2\n") == [{"a": "1,5", "b": "2"}]
-    assert read('a, b\n1, "x, y"\n') == [{"a": "1", "b": "x, y"}]
+    assert read('"a", "b"\n1, "x,y"\n', columns=["b"]) == [{"a": "1", "b": "x,y"}]
+    assert read("a,b\n1, x\n") == [{"a": "1", "b": " x"}]
 
 
 def test_a_single_column_is_not_cut_at_a_comma(read):
@@ -151,7 +157,7 @@ def test_a_total_is_no_payment_unless_the_config_says_so(read):
     ("content", "options", "cause"),
     [
         ("", {}, "it is empty"),
-        ("Payments\n\nid,amount\n1,2\n", {}, "If row 1 is a title"),
+        ("Payments,\nid,amount\n1,2\n", {}, "If row 1 is a title"),
         ("Payments,March\n\nid,amount\n1,2\n", {}, "title"),
         ("Payments\nid;amount\n1;2\n", {}, "If row 1 is a title"),
         ("Name, first;sum\nLee, Al;12\n", {}, "both ',' and ';' divide it evenly"),
