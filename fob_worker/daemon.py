@@ -73,7 +73,7 @@ class Daemon:
                     began = time.thread_time()
                     self._pick_up_edits()
                     watcher.update()
-                    worker.crew.trim()
+                    worker.upkeep()
                     upkeep_at = time.monotonic() + max(_UPKEEP_EVERY, min(500 * (time.thread_time() - began), 5))
                 time.sleep(_TICK)
         if self._refusal:

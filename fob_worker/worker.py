@@ -58,6 +58,10 @@ class Worker:
             self.forking = forking
             self.floor.load(crew)
 
+    def upkeep(self) -> None:
+        """What a daemon does every few seconds."""
+        self.crew.trim()
+
     def __enter__(self) -> Self:
         return self
 

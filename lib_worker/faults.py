@@ -7,19 +7,27 @@
 import os
 import signal
 
-_TARGET, _, _count = os.environ.get("FOB_FAULT", "").partition(":")
-_TRACE = os.environ.get("FOB_FAULT_TRACE")
-_left = int(_count or 1)
+_target = _trace = ""
+_left = 0
 worker_pid: int | None = None
 """Set in a runner, where a fault must take the worker down too."""
 
 
+def arm(fault: str, trace: str) -> None:
+    global _target, _trace, _left
+    _target, _, count = fault.partition(":")
+    _trace, _left = trace, int(count or 1)
+
+
+arm(os.environ.get("FOB_FAULT", ""), os.environ.get("FOB_FAULT_TRACE", ""))
+
+
 def point(name: str) -> None:
     global _left
-    if _TRACE:
-        with open(_TRACE, "a") as trace:
+    if _trace:
+        with open(_trace, "a") as trace:
             trace.write(name + "\n")
-    if name == _TARGET:
+    if name == _target:
         _left -= 1
         if _left == 0:
             os.kill(worker_pid or os.getpid(), signal.SIGKILL)

@@ -1,6 +1,7 @@
 """Line IN: read a UBL e-invoice and hold it against a limit."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,21 +12,20 @@ from lib_worker import Fail, Workpiece, define_step
 
 UBL = "urn:oasis:names:specification:ubl:schema:xsd:"
 NAMESPACES = {"cac": f"{UBL}CommonAggregateComponents-2", "cbc": f"{UBL}CommonBasicComponents-2"}
-DOCUMENTS = {f"{{{UBL}Invoice-2}}Invoice", f"{{{UBL}CreditNote-2}}CreditNote"}
 
 
 class Limit(BaseModel):
     limit: Decimal
 
 
-def read_ubl(path: Path, **more: str) -> dict[str, str]:
+def read_ubl(path: Path, kinds: Sequence[str] = ("Invoice", "CreditNote"), **more: str) -> dict[str, str]:
     """The number, currency and payable amount of an invoice or a credit note, and any `more` paths in it."""
     try:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, ValueError) as error:
         raise Fail(f"{path.name} is not well-formed XML: {error}") from None
-    if root.tag not in DOCUMENTS:
-        raise Fail(f"{path.name} is not a UBL invoice or credit note: its root is {root.tag}")
+    if root.tag not in [f"{{{UBL}{kind}-2}}{kind}" for kind in kinds]:
+        raise Fail(f"{path.name} is not a UBL {' or '.join(kinds)}: its root is {root.tag}")
     wanted = {
         "number": "cbc:ID",
         "currency": "cbc:DocumentCurrencyCode",

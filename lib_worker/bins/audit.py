@@ -105,7 +105,9 @@ class _Auditor:
         elif successors or fate in lineage.CLOSED:
             self._accounted[str(fate)] += 1
         else:
-            station = self._last_receipt.get(uid)
+            archived = (code for code in self._stations if f"{uid}@{code}/done" in self._fates)
+            receipts = [*archived, *([self._last_receipt[uid]] if uid in self._last_receipt else [])]
+            station = max(receipts, key=self._stations.index, default=None)
             route = record["route"] if fate == "routed" and record["station"] == station else ""
             last = Bin(station, "output", route) if station else born_in
             if last in self._drained:

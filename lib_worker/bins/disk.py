@@ -107,6 +107,21 @@ def make_folder(path: StrPath) -> None:
         sync(parent)
 
 
+def make_by_rename(scratch: str, folder: str) -> bool:
+    """Make `folder`, durably. Returns whether a rename reaches it from `scratch`, which only trying can tell."""
+    os.mkdir(scratch)
+    try:
+        os.rename(scratch, folder)
+    except OSError as error:
+        os.rmdir(scratch)
+        if error.errno != errno.EXDEV:
+            raise
+        make_folder(folder)
+        return False
+    sync(os.path.dirname(folder))
+    return True
+
+
 def copy_file(source: StrPath, target: StrPath) -> None:
     """Copy to a new file: a reflink where the filesystem has them, never a hard link."""
     reader = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -144,8 +159,12 @@ def copy_entries(entries: Iterable[os.DirEntry[str]], target: str) -> None:
             copy_folder(entry.path, f"{target}/{entry.name}")
 
 
+def _is_plain(entry: os.DirEntry[str]) -> bool:
+    return entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)
+
+
 def check_plain(entry: os.DirEntry[str]) -> None:
-    if not (entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)):
+    if not _is_plain(entry):
         kind = "a symbolic link" if entry.is_symlink() else "not a plain file"
         raise FobError(f"{entry.name} is {kind}. A workpiece holds only files and folders; replace or remove it.")
 
@@ -250,7 +269,7 @@ def sync_trees(trees: Collection[str]) -> None:
     paths = {os.path.dirname(tree) for tree in trees}
     for tree in filter(os.path.isdir, trees):
         paths.add(tree)
-        paths.update(entry.path for entry in walk(tree) if not entry.is_symlink())
+        paths.update(entry.path for entry in walk(tree) if _is_plain(entry))
     sync_all(paths)
 
 

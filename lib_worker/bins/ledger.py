@@ -23,7 +23,7 @@ _INDEX_FROM = 4096  # lines held in memory before they go to the index
 _MARK = 256
 
 
-def line(path: str, key: str, **fields: Any) -> Line:
+def line(path: str, key: str, /, **fields: Any) -> Line:
     return path, key, jsonio.encode({"key": key, **fields}) + b"\n"
 
 

@@ -10,6 +10,8 @@ One ledger serves the project, keyed by uid. Each record has `fate`, `workpiece_
 | `dismissed` | `reason` |
 | `archived` | `path` |
 | `removed` | `bin`: a person deleted it, or its last receipt was pruned |
+
+A receipt or a dismissed workpiece that is archived gets a record of its own, keyed `uid@STATION/bin`.
 """
 
 import os
@@ -17,13 +19,14 @@ from typing import Any
 
 from lib_worker.bins import ledger, names
 from lib_worker.bins.pointer import Pointer
+from lib_worker.layout import Bin
 from lib_worker.reports import timestamp
 
 FAMILY_FIELDS = ("parent", "parent_uid", "siblings")
 CLOSED = ("dismissed", "archived", "removed")
 
 
-def fate(station_folder: str, run: str | None, pointer: Pointer, what: str, **fields: Any) -> ledger.Line:
+def fate(station_folder: str, run: str | None, pointer: Pointer, what: str, /, **fields: Any) -> ledger.Line:
     stations, station = os.path.split(station_folder)
     return ledger.line(
         f"{stations}/{names.LINEAGE}",
@@ -35,3 +38,7 @@ def fate(station_folder: str, run: str | None, pointer: Pointer, what: str, **fi
         ts=timestamp(),
         **fields,
     )
+
+
+def receipt_archived(station_folder: str, bin: Bin, pointer: Pointer, path: str) -> ledger.Line:
+    return fate(station_folder, None, pointer | {"uid": f"{pointer['uid']}@{bin}"}, "archived", path=path)

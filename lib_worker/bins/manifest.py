@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from lib_worker import faults
 from lib_worker.bins import disk, ledger, pointer
+from lib_worker.errors import FobError
 from lib_worker.reports import RunReport
 
 Outcome = Literal["done", "failed", "waiting", "dismissed", "other"]
@@ -35,6 +36,8 @@ class Entry(NamedTuple):
     """Inbox files to remove, if they are still what was taken."""
     discard: Sequence[str] = ()
     """Scratch folders to delete afterwards."""
+    needs: str | None = None
+    """A folder on a disk that might not be mounted at recovery, when its moves would look as if already made."""
     note: str = ""
     """For the worker's log."""
     hold_until: float | None = None
@@ -47,9 +50,10 @@ class Manifest(NamedTuple):
     entries: list[tuple[Sequence[Move], Sequence[tuple[str, str, int]], Sequence[tuple[str, Signature]]]]
     appends: list[tuple[str, int, str]]
     tallies: list[RunReport]
+    needs: list[str]
 
     @classmethod
-    def of(cls, root: str, entries: Iterable[Entry], tallies: list[RunReport]) -> "Manifest":
+    def of(cls, root: str, entries: Sequence[Entry], tallies: list[RunReport]) -> "Manifest":
         changes, lines = [], dict[str, list[bytes]]()
         for entry in entries:
             changes.append((entry.moves, entry.inputs, entry.sources))
@@ -59,13 +63,16 @@ class Manifest(NamedTuple):
         for path, added in lines.items():
             disk.make_folder(os.path.dirname(path))
             appends.append((path, os.path.getsize(path) if disk.exists(path) else 0, b"".join(added).decode()))
-        return cls(root, changes, appends, tallies)
+        return cls(root, changes, appends, tallies, list({entry.needs for entry in entries if entry.needs}))
 
     def apply(self, moved: list[tuple[str, str]], *, again: bool) -> set[str]:
         """Carry it out, adding each rename to `moved`. Returns what must now be synced.
 
         `again` says that some of it may be done already, and that a newcomer may have taken a name since.
         """
+        for folder in self.needs:
+            if not os.path.isdir(folder):
+                raise FobError(f"A commit was archiving by way of {folder}, which is not there. Mount its disk again.")
         changed: set[str] = set()
         for path, offset, text in self.appends:
             faults.point("apply.append")

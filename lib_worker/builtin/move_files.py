@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from lib_worker.context import Context
 from lib_worker.definitions import Definition
-from lib_worker.errors import DefinitionError, FobError
+from lib_worker.errors import DefinitionError
 from lib_worker.layout import MOVE_FILES, Bin
 from lib_worker.running.run_try import RunTry
 from lib_worker.steps import define_step
@@ -60,13 +60,12 @@ class Config(Definition):
 @define_step(slug=MOVE_FILES, name="Conveyor")
 def move_files(ctx: Context, config: Config) -> dict[str, Any]:
     """Moves workpieces from one bin to another."""
-    if not isinstance(ctx.host, RunTry):
-        raise FobError(f"{MOVE_FILES} runs only as a step of a station.")
+    host = RunTry.behind(ctx, MOVE_FILES)
     moved: list[str] = []
     left = 0
     for move in config.moves:
         limit = move.batch_size or config.batch_size
-        names, more = ctx.host.bench.ask("convey", Bin.parse(move.source_bin), Bin.parse(move.target_bin), limit)
+        names, more = host.bench.ask("convey", Bin.parse(move.source_bin), Bin.parse(move.target_bin), limit)
         moved += names
         left += more
     return {

@@ -9,6 +9,7 @@ from lib_worker import faults
 from lib_worker.bins import creating, disk, ledger, names, pointer
 from lib_worker.bins.manifest import Entry, Signature
 from lib_worker.bins.progress import CHECKPOINT, WAIT, Checkpoint, Progress
+from lib_worker.context import Context
 from lib_worker.errors import FobError
 from lib_worker.outcomes import Wait
 from lib_worker.running.channel import Assignment
@@ -57,6 +58,13 @@ class RunTry(StationTry):
         self.place = place
         self.progress = run_progress(self.station_folder, f"run-{place}")
         self._identity = assignment.run_id
+
+    @classmethod
+    def behind(cls, ctx: Context, slug: str) -> "RunTry":
+        """For a built-in step that works on the bins themselves."""
+        if not isinstance(ctx.host, cls):
+            raise FobError(f"{slug} runs only as a step of a station.")
+        return ctx.host
 
     def run(self) -> Any:
         if disk.exists(self.progress.folder):
