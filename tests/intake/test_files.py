@@ -215,6 +215,13 @@ def test_litter_and_links_are_left_alone_and_start_no_run(site):
     assert site.orc("work-records", "list", "--json").stdout.count('"completed"') == 1
 
 
+def test_a_dry_run_leaves_the_inbox_alone(site):
+    site.station("L0", intake())
+    scan = site.drop("a.pdf", "a")
+    assert '"created_count": 1' in site.fob("steps", "run", "lib-worker:intake_files", "--station", "L0").stdout
+    assert (contents(site), scan.exists()) == ([], True)
+
+
 def test_a_kept_source_is_taken_again_only_when_it_changes(site):
     site.station("L0", intake(keep_source=True, pattern="*.pdf", save_as="document.pdf"))
     site.drop("a.PDF", "one")

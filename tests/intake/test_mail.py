@@ -40,6 +40,13 @@ def test_batches_are_moved_and_too_few_fail_the_run(site, account):
     assert (len(taken(site)), account.count(), account.count(folder='"Erledigt M&AOQ-rz"')) == (3, 0, 3)
 
 
+def test_a_dry_run_leaves_the_mailbox_alone(site, account):
+    account.deliver(letter(1))
+    site.station("L0", account.step(move_to="Done"))
+    assert "20270115-" in site.fob("steps", "run", "lib-worker:intake_mail", "--station", "L0").stdout
+    assert (taken(site), account.count("UNSEEN")) == ([], 1)
+
+
 def test_a_server_without_move_loses_nothing_of_others(site, account):
     with Dovecot("imap_capability = IMAP4rev1 UIDPLUS") as old:
         account = Account(old)
