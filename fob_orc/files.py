@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fob_orc import limits
+from fob_orc.differences import differing
 from fob_orc.shapes import Json
 from lib_worker import jsonio
 from lib_worker.definitions import Definitions, Line, Station, parse
@@ -69,15 +70,15 @@ def pull(project: Project, kind: str, pushed: Iterable[Json]) -> list[Json]:
         file = by_code.get(code) or (
             renamed if renamed and getattr(local[renamed], key) not in fields_by_code else None
         )
-        differing = _differences(local[file], new) if file else []
-        action = "created" if not file else "updated" if differing else "unchanged"
+        changed = _differences(local[file], new) if file else []
+        action = "created" if not file else "updated" if changed else "unchanged"
         file = file or _free_name(project.definitions_dir / f"{kind}s", code, new.name if kind == "station" else "")
         if action != "unchanged":
             draft = file.with_name(f".{file.name}.draft")
             draft.write_bytes(jsonio.encode(new.model_dump(exclude_defaults=True), indent=True) + b"\n")
             draft.replace(file)
         shown = str(file.relative_to(project.root))
-        changes.append({"kind": kind, "code": code, "action": action, "fields": differing, "file": shown})
+        changes.append({"kind": kind, "code": code, "action": action, "fields": changed, "file": shown})
     return changes
 
 
@@ -89,7 +90,7 @@ def _differences(old: Line | Station, new: Line | Station) -> list[str]:
     before, after = old.model_dump(exclude={"id"}), new.model_dump(exclude={"id"})
     if "tags" in before:
         before["tags"] = sorted(set(before["tags"]))
-    return [key for key in after if repr(before[key]) != repr(after[key])]
+    return differing(before, after)
 
 
 def _free_name(folder: Path, code: str, name: str) -> Path:

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from fob_orc.differences import differing
 from fob_orc.errors import conflict, invalid, not_found
 from fob_orc.rules import tags
 from fob_orc.rules.base import ID, check_name, iso, new_id
@@ -102,7 +103,7 @@ class Catalog:
         """Create the line, or make `old` like it. Returns the fields that changed."""
         values = line.model_dump(exclude={"id"})
         check_name(f"line {line.code}: location", line.location)
-        fields = [key for key, value in values.items() if not old or getattr(old, key) != value]
+        fields = differing(old._asdict() if old else {}, values)
         if fields:
             id = old.id if old else self._free_id(lines, line.id)
             self._refuse_twin(lines.c.code, line.code, id)
@@ -125,8 +126,7 @@ class Catalog:
             definition["dependencies"] = [codes.get(other, other) for other in station.dependencies]
         before = definition_of(old) if old else {}
         after = {"short_code": station.short_code, "line": line.code, **definition}
-        # By repr: in a config, 1 is not true.
-        fields = [key for key, value in after.items() if key not in before or repr(before[key]) != repr(value)]
+        fields = differing(before, after)
         if fields:
             self._refuse_twin(stations.c.short_code, station.short_code, id)
             values: Json = {"short_code": station.short_code, "line_id": line.id, "definition": definition}

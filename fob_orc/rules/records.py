@@ -56,7 +56,10 @@ class Records(Rules):
             row = find_record(connection, record)
             name = connection.scalar(sa.select(sessions.c.worker_name).where(sessions.c.id == row.session_id))
         nobody = {"worker_name": None, "worker_session_id": None}
-        worker = {"worker_name": name, "worker_session_id": row.session_id}
+        worker = {
+            "worker_name": name or (row.location if row.started_at else None),
+            "worker_session_id": row.session_id,
+        }
         origin = {"trigger": row.trigger, "by": row.performed_by, "missed_ticks": row.missed_ticks}
         events = [
             (row.created_at, "created", nobody | origin),

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from fob_orc import limits
 from fob_orc.client import Client, WorkerClient
+from fob_orc.differences import differing
 from fob_orc.errors import Unavailable
 from fob_orc.profiles import Remote
 from fob_orc.shapes import Heartbeat, Instructions, Pushed
@@ -40,7 +41,7 @@ class RemoteLink(Link):
 
     def refresh(self) -> bool:
         old, new = self._pushed, self.calls().definitions()
-        changed = not old or (old["lines"], old["stations"]) != (new["lines"], new["stations"])
+        changed = not old or repr((old["lines"], old["stations"])) != repr((new["lines"], new["stations"]))
         if changed:
             cache.write(self.project, self._remote, self.location, new)
         self._pushed = new
@@ -51,9 +52,9 @@ class RemoteLink(Link):
         if not definitions.stations:
             message = "Nothing has been pushed for location %r. Run `fob-orc push`, or check WORKER_LOCATION."
             log.warning(message, self.location, extra={"event": "nothing_pushed"})
-        elif differing := self._differing(definitions):
+        elif unpushed := self._unpushed(definitions):
             message = "Local station files differ from what was pushed, which rules: %s. Run `fob-orc push`."
-            log.warning(message, differing, extra={"event": "definitions_differ"})
+            log.warning(message, unpushed, extra={"event": "definitions_differ"})
         return definitions
 
     def _latest(self) -> Pushed:
@@ -66,20 +67,20 @@ class RemoteLink(Link):
                 log.warning("Using cached definitions. %s", error, extra={"event": "definitions_cached"})
         return self._pushed or Pushed(revision=0, lines=[], stations=[])
 
-    def _differing(self, pushed: Definitions) -> str:
+    def _unpushed(self, pushed: Definitions) -> str:
         try:
             local = Definitions.load(self.project)
         except DefinitionError as error:
             return str(error).rstrip(".")
-        differing = []
+        found = []
         for code, station in local.stations.items():
             if code in pushed.stations:
                 mine, theirs = station.model_dump(exclude={"id", "tags"}), pushed.stations[code].model_dump()
-                if fields := [key for key in mine if mine[key] != theirs[key]]:
-                    differing.append(f"{code} ({', '.join(fields)})")
+                if fields := differing(theirs, mine):
+                    found.append(f"{code} ({', '.join(fields)})")
             elif station.line in pushed.lines or local.lines[station.line].location == self.location:
-                differing.append(f"{code} (not pushed)")
-        return ", ".join(differing)
+                found.append(f"{code} (not pushed)")
+        return ", ".join(found)
 
     def _disconnect(self) -> None:
         self.client.close()

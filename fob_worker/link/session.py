@@ -28,6 +28,7 @@ class WorkerSession:
         self._link, self._orders = link, orders
         self._opened = False
         self._revision = -1
+        self._offered: list[str] = []
         self._cancelling: set[str] = set()
         self._thread = threading.Thread(target=self._run, name="fob-session", daemon=True)
 
@@ -101,6 +102,10 @@ class WorkerSession:
         for id in answer["cancel"]:
             self._cancelling.add(id)
             self._orders.cancel(id)
+        offered = [order["id"] for order in answer["run"]]
+        if offered and offered == self._offered:
+            self._link.stopping.wait(0.5)  # a daemon that is draining takes no runs, and must not spin on them
+        self._offered = offered
         # A run that began after the heartbeat was sent is unaccounted for too, so look again.
         mine = self._orders.held() | self._link.outbox.runs() if answer["unaccounted"] else held
         for order in answer["unaccounted"]:
