@@ -1,0 +1,196 @@
+"""Deleting from the bins: `prune`, `keep_done_days` and `empty-bins`. The lineage ledger keeps the audit whole."""
+
+import contextlib
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fob_worker.actions import handling
+from fob_worker.actions.pausing import stations_named
+from fob_worker.inspection import listing
+from fob_worker.inspection.finding import EVERYWHERE, LIVE, scan, stem
+from lib_worker import inbox
+from lib_worker.bins import disk, ledger, lineage, names, pointer
+from lib_worker.bins.census import Found
+from lib_worker.bins.listing import visible
+from lib_worker.bins.manifest import Entry
+from lib_worker.errors import DefinitionError, FobError
+from lib_worker.layout import Bin
+from lib_worker.running.floor import Floor
+
+log = logging.getLogger("fob.worker")
+
+_DAY = 86400
+_LEDGERS = (
+    names.REGISTRY,
+    f".ledger/{names.REGISTRY}.index",
+    names.CLAIMS,
+    f"{names.CLAIMS}.index",
+    f"{names.STATION_STATE}/{inbox.KEPT_SOURCES}",
+)
+
+
+def prune(
+    floor: Floor,
+    line: str | None = None,
+    station: str | None = None,
+    days: float | None = None,
+    *,
+    now: float | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Delete receipts older than `days`, by default each station's `keep_done_days`.
+
+    Returns the number `deleted` by bin, and how many are `spared` because their workpiece has not finished.
+    """
+    now, stations = now or time.time(), floor.crew.definitions.stations
+    ages = {
+        code: stations[code].keep_done_days if days is None else days for code in stations_named(floor, line, station)
+    }
+    limits = {code: now - age * _DAY for code, age in ages.items() if age is not None}
+    if not limits:
+        raise DefinitionError("No station here has keep_done_days. Set it, or give --older-than DAYS.")
+    old = [each for each in scan(floor.project, limits, ["done"]) if listing.arrived(each) <= limits[each.bin.station]]
+    if not old:
+        return {"deleted": {}, "spared": 0, "refused": []}
+    books = _Books(floor)
+    over = [receipt for receipt in old if books.is_over(receipt)]
+    return _delete(floor, books, over, dry_run) | {"spared": len(old) - len(over)}
+
+
+def prune_by_age(floor: Floor) -> None:
+    """What the daemon does for `keep_done_days`."""
+    if any(station.keep_done_days is not None for station in floor.crew.definitions.stations.values()):
+        try:
+            for bin, count in prune(floor)["deleted"].items():
+                log.info("pruned %d from %s", count, bin, extra={"event": "pruned"})
+        except (FobError, OSError) as error:
+            log.error("Receipts could not be pruned: %s", error, extra={"event": "prune_failed"})
+
+
+def empty_bins(
+    floor: Floor,
+    bins: Sequence[str],
+    registry: bool,
+    line: str | None = None,
+    station: str | None = None,
+    *,
+    now: float | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """`now` is when the operator was shown what would go: what has arrived since stays."""
+    if not set(bins) <= set(EVERYWHERE):
+        raise DefinitionError(f"Only these bins can be emptied: {', '.join(EVERYWHERE)}.")
+    codes, now = stations_named(floor, line, station), now or time.time()
+    doomed = [place for place in scan(floor.project, codes, bins) if listing.arrived(place) <= now]
+    result = _delete(floor, _Books(floor), doomed, dry_run)
+    result["registries"] = []
+    for code in codes if registry else ():
+        folder = floor.project.station_dir(code)
+        if present := [folder / name for name in _LEDGERS if disk.exists(folder / name)]:
+            result["registries"].append(code)
+        if present and not dry_run:
+            for path in present:
+                disk.remove(path)
+            disk.sync_all({str(path.parent) for path in present})
+            floor.driver(code).end_rest()
+    return result
+
+
+class _Books:
+    """Where everything stands before a deletion."""
+
+    def __init__(self, floor: Floor) -> None:
+        outlines = handling.outlines(floor)
+        self._floor = floor
+        self._drained = {conveyor.source for outline in outlines for conveyor in outline.conveyors}
+        self._order = listing.stations_of(floor.project, outlines, None)
+        self._identities: dict[str, tuple[str, str]] = {}
+        self._live: dict[str, Bin] = {}
+        self._last_receipt: dict[str, str] = {}
+        self._loaded = False
+        self._written: set[str] = set()
+
+    def load(self) -> None:
+        if not self._loaded:
+            self._loaded = True
+            for place in scan(self._floor.project, self._order, ("input", "failed", "done", "output")):
+                if place.bin.name == "done":
+                    self._last_receipt[self.identity(place)[1]] = place.bin.station
+                else:
+                    self._live[self.identity(place)[1]] = place.bin
+            self._floor.lineage.refresh()
+
+    def identity(self, place: Found) -> tuple[str, str]:
+        if place.folder not in self._identities:
+            own = pointer.identify(place.folder)
+            self._identities[place.folder] = own["workpiece_id"], own["uid"]
+        return self._identities[place.folder]
+
+    def _settled(self, uid: str) -> bool:
+        record = self._floor.lineage.get(uid) or {}
+        return bool(record.get("fate") in lineage.CLOSED or record.get("children") or record.get("into"))
+
+    def is_over(self, receipt: Found) -> bool:
+        """Whether its workpiece has come to an end. One that has gone missing has not, so the audit still finds it."""
+        self.load()
+        uid = self.identity(receipt)[1]
+        if bin := self._live.get(uid):
+            return bin.name == "output" and bin not in self._drained
+        record, last = self._floor.lineage.get(uid) or {}, self._last_receipt.get(uid, receipt.bin.station)
+        route = record.get("route", "") if record.get("station") == last else ""
+        return self._settled(uid) or record.get("fate") == "finished" or Bin(last, "output", route) not in self._drained
+
+    def fate(self, place: Found) -> list[ledger.Line]:
+        """What must be written down when this folder goes."""
+        (id, uid), folder = self.identity(place), f"{self._floor.project.stations_dir}/{place.bin.station}"
+        own = {"workpiece_id": id, "uid": uid}
+        if self._settled(uid) or uid in self._written:
+            return []
+        if place.bin.name in LIVE:
+            self._written.add(uid)
+            return [lineage.fate(folder, None, own, "removed", bin=str(place.bin))]
+        if place.bin.name == "done" and self._last_receipt.get(uid) == place.bin.station and self.is_over(place):
+            return [lineage.fate(folder, None, own, "finished" if uid in self._live else "removed", bin=str(place.bin))]
+        return []
+
+
+def _delete(floor: Floor, books: _Books, places: list[Found], dry_run: bool) -> dict[str, Any]:
+    if dry_run or not places:
+        return {"deleted": Counter(str(place.bin) for place in places), "refused": []}
+    books.load()
+
+    def entry_for(place: Found) -> Entry:
+        if floor.stopping:
+            raise FobError("The worker is stopping.")
+        uid, spent = books.identity(place)[1], handling.scratch(f"{floor.project.stations_dir}/{place.bin.station}")
+        if place.bin.name != "done" and pointer.identify(place.folder)["uid"] != uid:
+            raise FobError(f"{place} has only just arrived.")
+        inputs = [(place.folder, uid, os.lstat(place.folder).st_ino)]
+        return Entry("other", [(place.folder, spent, False)], (), inputs, books.fate(place), discard=[spent])
+
+    # Live ones first, so that `removed` is their last word.
+    result = handling.change_each(floor, sorted(places, key=lambda place: place.bin.name == "done"), entry_for)
+    gone = set(result["changed"])
+    receipts = [place for place in places if place.bin.name == "done" and str(place) in gone]
+    for code in {receipt.bin.station for receipt in receipts}:
+        _clear_kept(floor, code, {books.identity(receipt)[1] for receipt in receipts})
+    return {
+        "deleted": Counter(address.rpartition("/")[0] for address in result["changed"]),
+        "refused": result["refused"],
+    }
+
+
+def _clear_kept(floor: Floor, code: str, uids: set[str]) -> None:
+    """What a station keeps beside a workpiece's receipts goes with the last of them."""
+    folder = floor.project.station_dir(code) / names.KEPT
+    if kept := visible(folder):
+        uids = uids - {pointer.identify(place.folder)["uid"] for place in scan(floor.project, [code], ["done"])}
+        for name in kept:
+            if stem(name).removeprefix("superseded-").removeprefix("foreign-") in uids:
+                with contextlib.suppress(FileNotFoundError):
+                    disk.rename(folder / name, spent := handling.scratch(str(folder.parent)))
+                    disk.remove(spent)

@@ -1,0 +1,138 @@
+"""Undoing what a workpiece's steps did, at the latest station first."""
+
+import contextlib
+import os
+from typing import Any
+
+from fob_worker.actions import handling
+from fob_worker.inspection import listing
+from fob_worker.inspection.finding import LIVE, Finder, Located
+from fob_worker.inspection.story import latest_folder, resting_place
+from lib_worker.bins import disk, names
+from lib_worker.bins.census import Found
+from lib_worker.bins.manifest import Entry
+from lib_worker.bins.passage import Failure
+from lib_worker.bins.progress import CHECKPOINT, Progress
+from lib_worker.errors import FobError
+from lib_worker.layout import DISMISSED
+from lib_worker.running.channel import Assignment
+from lib_worker.running.floor import Floor
+from lib_worker.running.run import Run
+from lib_worker.running.shift import Shift
+
+
+def rollback(floor: Floor, id: str, station: str | None = None, *, by: str, dry_run: bool = False) -> dict[str, Any]:
+    """Returns the workpiece's `id` and `uid`, the `stations`, and for each what its steps' rollbacks said."""
+    if station is not None:
+        floor.crew.definitions.station(station)
+    located = Finder(floor.project).find(id)
+    passes = {code: progress for code, progress in _passes(floor, located).items() if station in (None, code)}
+    if not passes:
+        raise FobError(f"{located.id} has nothing to roll back: no step that can be undone has kept state for it.")
+    result: dict[str, Any] = {"id": located.id, "uid": located.uid, "stations": dict.fromkeys(passes), "notes": []}
+    place, folder = resting_place(located), latest_folder(located, {})
+    if dry_run or not folder:
+        return result
+    if (
+        place
+        and place.bin.name == "output"
+        and any(
+            each.source == place.bin and each.target
+            for outline in handling.outlines(floor)
+            for each in outline.conveyors
+        )
+    ):
+        raise FobError(f"{place} is on its way to the next station. Dismiss it first, then roll it back.")
+    with handling.in_hand(floor, place or located.at("done")[0]):
+        if place and place.bin.name == "input":  # or it would go on as if nothing had been undone
+            place = _failed(floor, located, place, by)
+            passes = {
+                code: Progress.of(place.folder)
+                if code == place.bin.station and progress.folder.endswith(names.PROGRESS)
+                else progress
+                for code, progress in passes.items()
+            }
+            folder = place.folder
+            result["notes"].append(f"It is in {place.bin} now.")
+        with handling.in_hand(floor, place) if place and result["notes"] else contextlib.nullcontext():
+            _note(floor, place, "rollback_started", {"by": by, "stations": list(passes)})
+            for code, progress in passes.items():
+                work = progress.work if disk.exists(f"{progress.work}/{names.POINTER}") else folder
+                result["stations"][code] = undone = _undo(floor, code, work, progress)
+                _reopen(progress, undone)
+            _note(floor, place, "rolled_back", {"by": by, "stations": list(passes)})
+    return result
+
+
+def _passes(floor: Floor, located: Located) -> dict[str, Progress]:
+    found = {}
+    for code in reversed(listing.stations_of(floor.project, handling.outlines(floor), None)):
+        unfinished = [Progress.of(each.folder) for each in located.at(*LIVE, DISMISSED) if each.bin.station == code]
+        kept = Progress.kept(floor.project.station_dir(code), located.uid)
+        progress = next((each for each in (*unfinished, kept) if each and os.path.isdir(each.state)), None)
+        if progress and (plan := floor.crew.plans.get(code)):
+            if plan.problem:
+                raise FobError(f"{code} cannot be rolled back: {plan.problem}")
+            if plan.can_roll_back:
+                found[code] = progress
+    return found
+
+
+def _failed(floor: Floor, located: Located, place: Found, by: str) -> Found:
+    failure = Failure(name="RolledBack", message=f"{by} rolled it back.", stack="", step=None)
+    passage = handling.passage_of(floor, place)
+    passage.look()
+    floor.commit([passage.failed(failure)])
+    return Finder(floor.project).identified(located.id, located.uid, place.name).at("failed")[0]
+
+
+def _note(floor: Floor, place: Found | None, event: str, fields: dict[str, Any]) -> None:
+    if place:
+        passage = handling.passage_of(floor, place)
+        floor.commit(
+            [Entry("other", [handling.logged(passage, event, fields)], [passage.progress.folder], passage.inputs)]
+        )
+        with contextlib.suppress(OSError):
+            os.rmdir(passage.progress.folder)  # if it was made only for this
+
+
+def _undo(floor: Floor, code: str, folder: str, progress: Progress) -> dict[str, Any]:
+    run = Run(code, "manual")
+    disk.make_folder(floor.project.station_dir(code) / names.STAGING)
+    with floor.borrowed_crew() as crew:
+        assignment = Assignment(run.id, crew.definitions.station(code), crew.plans[code].kinds, {}, {}, floor.dry_run)
+        shift = Shift(run, crew, _NoDesk())
+        try:
+            ending = shift.see_through(assignment, ("roll_back", folder, progress.folder), lambda: floor.stopping)
+        finally:
+            shift.abort()
+    if ending.how != "ok":
+        why = ending.value["message"] if ending.how == "error" else ending.value or "the disk is full"
+        raise FobError(f"The rollback at {code} did not finish: {why} Run it again; what was undone is not repeated.")
+    return dict(crew.masker.value(ending.value))
+
+
+def _reopen(progress: Progress, undone: dict[str, Any]) -> None:
+    """A retry must not skip a step that had finished and is now undone."""
+    if checkpoint := progress.checkpoint():
+        finished = checkpoint["finished"]
+        first = next((number for number, slug in enumerate(finished) if slug in undone), None)
+        if first is not None:
+            checkpoint["finished"] = finished[:first]
+            checkpoint["outputs"] = {
+                slug: value for slug, value in checkpoint["outputs"].items() if slug in finished[:first]
+            }
+            progress.save(CHECKPOINT, checkpoint)
+
+
+class _NoDesk:
+    """A rollback changes no bin."""
+
+    def commit(self, entries: list[Entry]) -> None:
+        raise FobError("A rollback cannot make workpieces.")
+
+    def passed_over(self, name: str) -> None:
+        pass
+
+    def answer(self, question: str, *arguments: Any) -> Any:
+        raise FobError("A rollback cannot move or claim anything.")
