@@ -28,6 +28,17 @@ OPERATIONS = {
     "finish_commits": "lib_worker.bins.recovery",
     "run_line": "lib_worker.running.line_run",
     "run_station": "lib_worker.running.line_run",
+    "retry": "fob_worker.actions.retrying",
+    "retry_from": "fob_worker.actions.restarting",
+    "dismiss": "fob_worker.actions.deciding",
+    "signal": "fob_worker.actions.deciding",
+    "approve": "fob_worker.actions.deciding",
+    "reject": "fob_worker.actions.deciding",
+    "rollback": "fob_worker.actions.rolling_back",
+    "set_paused": "fob_worker.actions.pausing",
+    "prune": "fob_worker.actions.clearing",
+    "empty_bins": "fob_worker.actions.clearing",
+    "worker_problems": "fob_worker.inspection.health",
 }
 """The module of each."""
 RUNS = ("run_line", "run_station")

@@ -27,12 +27,20 @@ class NotAnApprover(FobError):
 
 
 def dismiss(
-    floor: Floor, ids: Sequence[str] = (), filters: Mapping[str, str | None] | None = None, *, by: str, note: str = ""
+    floor: Floor,
+    ids: Sequence[str] = (),
+    filters: Mapping[str, str | None] | None = None,
+    *,
+    by: str,
+    note: str = "",
+    dry_run: bool = False,
 ) -> Result:
     def entry_for(place: Found) -> Entry:
+        if dry_run:
+            return Entry("other", [])
         return handling.passage_of(floor, place).dismissed(note or f"dismissed by {by}", by=by)
 
-    return handling.change_each(floor, handling.choose(floor, ids, filters or {}, LIVE), entry_for)
+    return handling.change_each(floor, handling.choose(floor, ids, filters or {}, LIVE), entry_for, dry_run)
 
 
 def signal(floor: Floor, id: str, data: Any = True, *, by: str) -> Result:

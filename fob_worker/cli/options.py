@@ -1,10 +1,12 @@
 """What every command shares: the project and orchestrator that were chosen, and common flags."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from lib_worker import terminal
 from lib_worker.project import Project
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
+_REFUSALS_SHOWN = 10
 
 
 class Chosen(NamedTuple):
@@ -39,3 +42,13 @@ def ask(operation: str, **arguments: Any) -> Any:
 
     logs.for_command()
     return control.ask(project(), chosen.profile, operation, **arguments)
+
+
+def end_with(refusals: Sequence[str]) -> None:
+    """Exit 1 if the worker left any workpiece as it was, saying why for the first few."""
+    for refusal in refusals[:_REFUSALS_SHOWN]:
+        terminal.warn(terminal.inert(f"error: {refusal}"))
+    if more := len(refusals[_REFUSALS_SHOWN:]):
+        terminal.warn(f"error: {more} more were refused. --json lists all.")
+    if refusals:
+        raise typer.Exit(1)

@@ -17,6 +17,7 @@ from lib_worker.bins.recovery import check_bins_format
 from lib_worker.errors import FobError, did_you_mean
 from lib_worker.layout import DISMISSED, Bin, natural
 from lib_worker.project import Project
+from lib_worker.terminal import some
 
 LIVE = ("input", "failed", "output")
 EVERYWHERE = ("input", "failed", "done", "output", DISMISSED)
@@ -160,8 +161,7 @@ def _is_called(place: Found, text: str, needle: bytes) -> bool:
 
 
 def _ambiguous(text: str, choices: list[str]) -> Ambiguous:
-    more = f" and {len(choices) - 5} more" if choices[5:] else ""
-    return Ambiguous(f"{text!r} is ambiguous. Name one of: {', '.join(choices[:5])}{more}.")
+    return Ambiguous(f"{text!r} is ambiguous. Name one of: {some(choices)}.")
 
 
 def records_with(path: disk.StrPath, needle: bytes) -> Iterator[dict[str, Any]]:

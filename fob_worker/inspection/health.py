@@ -15,7 +15,7 @@ from lib_worker.bins.progress import Progress
 from lib_worker.layout import Bin, Outline
 from lib_worker.project import Project
 from lib_worker.reports import timestamp
-from lib_worker.terminal import duration
+from lib_worker.terminal import duration, some
 
 if TYPE_CHECKING:
     from lib_worker.running.floor import Floor
@@ -116,10 +116,6 @@ def line_health(project: Project, outlines: Sequence[Outline], line: str, gather
     }
 
 
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_NAMED]) + (f" and {len(items) - _NAMED} more" if items[_NAMED:] else "")
-
-
 def notes(station: Json) -> list[str]:
     """A station's health as sentences."""
     code, found = station["station"], []
@@ -127,19 +123,19 @@ def notes(station: Json) -> list[str]:
         found.append(f"paused. `fob-worker stations resume {code}` lets it run")
     found += [f"holds off {hold}" for hold in station["holding_off"]]
     if waits := station["waiting"]:
-        found.append(f"waiting: {_some([f'{count} {why}' for why, count in waits.items()])}")
+        found.append(f"waiting: {some([f'{count} {why}' for why, count in waits.items()])}")
     for kind, what in ("in_flight", "in flight"), ("stuck", "failure"):
         if oldest := station["oldest"].get(kind):
             found.append(f"the oldest {what} is {oldest['address']}, there for {duration(max(oldest['seconds'], 0))}")
     for family in station["held_families"][:_NAMED]:
-        why = f"is held back by {_some(family['failed'])}" if family["failed"] else f"lacks {family['missing']} more"
+        why = f"is held back by {some(family['failed'])}" if family["failed"] else f"lacks {family['missing']} more"
         found.append(f"the family of {family['parent']} {why}")
     if more := len(station["held_families"][_NAMED:]):
         found.append(f"{more} more families are incomplete")
     if problems := station["intake_problems"]:
-        found.append(f"intake problem: {_some([f'{path}: {why}' for path, why in problems.items()])}")
+        found.append(f"intake problem: {some([f'{path}: {why}' for path, why in problems.items()])}")
     if station["strays"]:
-        found.append(f"not a workpiece, and left alone: {_some(station['strays'])}")
+        found.append(f"not a workpiece, and left alone: {some(station['strays'])}")
     return [f"{code}: {text}." for text in found]
 
 

@@ -92,8 +92,9 @@ def _state(located: Located, fate: Json) -> str:
 
 
 def _link(located: Located, fates: Fates) -> Json:
-    place, state = resting_place(located), _state(located, fates.get(located.uid) or {})
-    return {"id": located.id, "uid": located.uid, "state": state, "position": str(place) if place else None}
+    place, fate = resting_place(located), fates.get(located.uid) or {}
+    where = {"state": _state(located, fate), "position": str(place) if place else None, "path": fate.get("path")}
+    return {"id": located.id, "uid": located.uid, **where}
 
 
 def _origins(project: Project, located: Located, own: Json) -> tuple[list[Sequence[str]], list[Sequence[str]]]:
