@@ -5,31 +5,11 @@ Each figure is taken at a station, by a step before the flow and one after, so t
 
 import json
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
-STEPS = """
-import json, resource, sys, time
-from pathlib import Path
-from lib_worker import define_step
+from benchmarks import backend_line
 
-@define_step(slug="seed")
-def seed(ctx, config):
-    ctx.create_workpiece("one", files={name: Path(name) for name in config["files"]})
-
-@define_step(slug="before")
-def before(workpiece):
-    return time.monotonic()
-
-@define_step(slug="after")
-def after(workpiece):
-    seconds = time.monotonic() - workpiece.outputs["before"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-    figures = {"seconds": seconds, "megabytes": peak, "output": workpiece.outputs.get("lib-worker:flow")}
-    Path("figures.json").write_text(json.dumps(figures))
-"""
 SCRIPTS = {
     "sleep.py": "import time\ndef main(input): time.sleep(input)",
     "echo.py": "def main(input): return input",
@@ -37,53 +17,22 @@ SCRIPTS = {
     "total.py": "def main(input): return sum(entry['output'] for entry in input)",
 }
 DBOS = """
-import sqlite3, sys, time
-from dbos import DBOS
-
-path, count = sys.argv[1], int(sys.argv[2])
-sqlite3.connect(path).execute("pragma journal_mode=wal").fetchall()
-DBOS(config={"name": "fan-out", "system_database_url": f"sqlite:///{path}", "enable_otlp": False, "log_level": "ERROR"})
-
 @DBOS.step()
 def echo(number):
     return number
 
 @DBOS.workflow()
-def total():
-    return sum(echo(number) for number in range(count))
-
-DBOS.launch()
-began = time.monotonic()
-assert total() == sum(range(count))
-print(time.monotonic() - began)
-DBOS.destroy()
+def work(count):
+    assert sum(echo(number) for number in range(count)) == sum(range(count))
 """
 
 
 def _at_station(root: Path, flow: dict[str, Any], rows: int = 0) -> dict[str, Any]:
-    """Run a flow on one workpiece, which holds rows.csv if `rows` are asked for."""
-    stations = {
-        "B0": [{"slug": "seed", "config": {"files": ["rows.csv"] if rows else []}}],
-        "B1": [
-            {"slug": "lib-worker:move_files", "config": {"source_bin": "B0/output", "target_bin": "B1/input"}},
-            {"slug": "before"},
-            {"slug": "lib-worker:flow", "config": {"file": "flow.yaml"}},
-            {"slug": "after"},
-        ],
-    }
-    files = {"src/steps/steps.py": STEPS, "flow.yaml": json.dumps(flow), **SCRIPTS}
-    for code, steps in stations.items():
-        files[f".orchestrator/stations/{code}.json"] = json.dumps({"short_code": code, "line": "B", "steps": steps})
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content)
-    with (root / "rows.csv").open("w") as table:
-        table.write("id,text\n")
-        table.writelines(f"{number},{'x' * 500}\n" for number in range(rows))
-    command = [str(Path(sys.executable).with_name("fob-worker")), "lines", "run", "B", "--strict"]
-    subprocess.run(command, cwd=root, check=True, capture_output=True)
-    figures: dict[str, Any] = json.loads((root / "figures.json").read_text())
-    return figures
+    """Run a flow on one workpiece, which holds rows.csv."""
+    table = "id,text\n" + "".join(f"{number},{'x' * 500}\n" for number in range(rows))
+    files = {"flow.yaml": json.dumps(flow), "rows.csv": table, **SCRIPTS}
+    step = {"slug": "lib-worker:flow", "config": {"file": "flow.yaml"}}
+    return backend_line.run(root, step, files, carried=("rows.csv",))
 
 
 def _fan_out(root: Path, count: int) -> float:
@@ -93,13 +42,8 @@ def _fan_out(root: Path, count: int) -> float:
         "total": {"job": {"script": "total.py", "input": "${stages.echo.output}"}},
     }
     figures = _at_station(root, {"stages": stages, "output": "${stages.total.output}"})
-    assert figures["output"] == sum(range(count))
+    assert figures["outputs"]["lib-worker:flow"] == sum(range(count))
     return count / float(figures["seconds"])
-
-
-def _dbos(database: Path, count: int) -> float:
-    command = [sys.executable, "-c", DBOS, str(database), str(count)]
-    return count / float(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])
 
 
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
@@ -109,7 +53,8 @@ def measure(scratch: Path, quick: bool) -> dict[str, float]:
     for turn in range(rounds):
         overlapped.append(_at_station(scratch / f"eight-{turn}", eight)["seconds"])
         ours.append(_fan_out(scratch / f"fan-out-{turn}", items))
-        theirs.append(_dbos(scratch / f"dbos-{turn}.db", items // 5))  # a fifth, or it would take minutes
+        # A fifth, or it would take minutes.
+        theirs.append(backend_line.dbos_rate(DBOS, scratch / f"dbos-{turn}.db", items // 5))
     figures = {
         f"eight independent {sleep:g} s stages (s)": statistics.median(overlapped),
         f"journaled fan-out over {items:,} items (items/s)": statistics.median(ours),
