@@ -3,12 +3,11 @@
 import contextlib
 import os
 import queue
-import threading
 import time
 import uuid
 from collections.abc import Callable
 from importlib import metadata
-from typing import Any
+from typing import Any, ClassVar
 
 import distributed
 
@@ -21,6 +20,7 @@ _SILENCE = 60.0  # seconds without an answer, after which a Dask worker counts a
 _LOOK = 0.5
 _TOPICS = 64  # the scheduler never forgets a topic, and sends each event to all who share one
 _VERSION = metadata.version("fob-lines")
+_Client: Any = distributed.Client  # which has no types
 _STAY = "Its workpieces wait in `input`."
 
 
@@ -33,17 +33,16 @@ class WorkerLost(Lost):
 
 
 class Cluster:
-    _open: dict[tuple[int, str], "Cluster"] = {}  # noqa: RUF012
+    _current: ClassVar["Cluster | None"] = None
 
     @classmethod
     def at(cls, address: str) -> "Cluster":
         """This runner's connection, made again if it has broken."""
-        key = threading.get_ident(), address
-        if key not in cls._open or cls._open[key].client.status != "running":
-            if broken := cls._open.pop(key, None):
-                broken.close()
-            cls._open[key] = cls(address)
-        return cls._open[key]
+        if cls._current and (cls._current.address, cls._current.client.status) != (address, "running"):
+            cls._current.close()
+            cls._current = None
+        cls._current = cls._current or cls(address)
+        return cls._current
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -51,7 +50,7 @@ class Cluster:
         self._token = ""
         self._seated: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         try:
-            self.client: Any = distributed.Client(address, timeout=PATIENCE, set_as_default=False, name="fob")
+            self.client = _Client(address, timeout=PATIENCE, set_as_default=False, name="fob")
             self.client.subscribe_topic(self._topic, self._heard)
         except Exception as error:
             raise self._unreachable(error) from None

@@ -1,6 +1,7 @@
 """A try whose steps are called on a Dask cluster. Staging, checkpoints and the commit stay here, as they always are."""
 
 import contextlib
+import functools
 import time
 from typing import Any
 
@@ -11,14 +12,15 @@ from lib_worker.bins.passage import Failure
 from lib_worker.definitions import WorkerSettings
 from lib_worker.errors import FobError
 from lib_worker.outcomes import Dismiss, Fail, Wait
+from lib_worker.project import Project
 from lib_worker.remote import shipment
 from lib_worker.remote.cluster import Cluster, Lost, Seat, WorkerLost
 from lib_worker.remote.mirror import Mirror, send_files
 from lib_worker.remote.wire import Wire
 from lib_worker.running.channel import Assignment, Gauge
-from lib_worker.running.plan import step_config
 from lib_worker.running.trying import Bench, NoVerdict, Unavailable
 from lib_worker.running.workpiece_try import WorkpieceTry
+from lib_worker.steps import Step
 from lib_worker.workpiece import NewWorkpiece
 
 _LONGEST_POLL = 0.5  # seconds; the seat sees a cancel only between polls
@@ -47,20 +49,14 @@ class ClusterTry(WorkpieceTry):
     def __init__(self, bench: Bench, assignment: Assignment, places: list[int], name: str) -> None:
         super().__init__(bench, assignment, places, name)
         self._mirrors = {"work": Mirror(self.passage.work)}
-        self._at_rest = False
+        self._seat_taken = self._at_rest = False
         # Not the runner's own gauge: a Dask worker that falls silent is lost, and its step has not timed out.
         self._clock = Gauge()
         self._limits: dict[int, contextlib.ExitStack] = {}
 
     def run(self) -> Entry | None:
-        try:
-            settings = WorkerSettings.load(self.bench.project)
-            self._shipment = shipment.pack(self.bench.project, settings)
-        except (FobError, OSError) as error:
-            raise Unavailable(str(error)) from None
-        if not settings.dask:
-            raise Unavailable("`dask` has gone from .orchestrator/worker.json. Put the scheduler's address back.")
-        self._cluster = Cluster.at(settings.dask)
+        address, self._shipment = _prepare(self.bench.project, self.assignment.run_id)
+        self._cluster = Cluster.at(address)
         try:
             return super().run()
         except (Lost, TimedOut) as error:
@@ -74,6 +70,7 @@ class ClusterTry(WorkpieceTry):
 
     def run_steps(self) -> None:
         self.seat = self._cluster.take_seat(self._shipment.key, lambda: self.bench.gauge.stop)
+        self._seat_taken = True
         self.seat.on_print = self._print
         self.wire = Wire(self._read, self.seat.write)
         try:
@@ -121,18 +118,10 @@ class ClusterTry(WorkpieceTry):
         self.wire.send("open", facts)
         self._mirrors["work"].send(self.wire)
 
-    def call(self, place: int, offered: dict[str, Any]) -> Any:
-        entry = self.assignment.station.steps[place]
-        self.place = self.bench.gauge.place = place
-        config = step_config(self.find_step(entry.slug), entry.config, self.assignment.overrides, self.outputs)
-        self._at_rest, began = False, time.monotonic()
-        try:
-            self.wire.send("call", place, entry.slug, config, self.workpiece.outputs, self.signal(place))
-            how, value = self._attend()
-        finally:
-            timing = self.bench.timings.setdefault(place, [0, 0])
-            timing[0] += time.monotonic() - began
-            timing[1] += 1
+    def invoke(self, step: Step, config: dict[str, Any], offered: dict[str, Any]) -> Any:
+        self._at_rest = False
+        self.wire.send("call", self.place, step.slug, config, self.workpiece.outputs, self.signal(self.place))
+        how, value = self._attend()
         if how == "full":
             raise self._unavailable("has a full disk. Make room in its local directory.")
         self._at_rest = True
@@ -184,7 +173,7 @@ class ClusterTry(WorkpieceTry):
         answers: dict[str, Any] = {
             "log": self._log_line,
             "mask": self.mask,
-            "claim": self._claim,
+            "claim": lambda pairs: self.claim(dict(pairs)),
             "checkpoint": self.checkpoint,
             "state_dir": self._share_state,
             "create": self._create,
@@ -201,12 +190,10 @@ class ClusterTry(WorkpieceTry):
         disk.append(f"{self.passage.work}/{names.LOG}", line)
         return line.decode()
 
-    def _claim(self, pairs: list[tuple[str, str]]) -> Any:
-        holder = self.passage.name, self.workpiece.id, self.workpiece.uid
-        texts = all(isinstance(text, str) for pair in pairs for text in pair)
-        if texts and self.bench.ask("claim", holder, dict(pairs)) is None:
+    def await_holder(self) -> None:
+        if self._seat_taken:
             self.seat.step_aside()  # the key's holder may be waiting for this very thread
-        return self.claim(dict(pairs))
+        super().await_holder()
 
     def _share_state(self, place: int) -> None:
         mirror = self._mirrors[f"state-{place}"] = Mirror(str(self.state_dir(self.places[self.places.index(place)])))
@@ -223,6 +210,18 @@ class ClusterTry(WorkpieceTry):
             )
         finally:
             disk.remove(folder)
+
+
+@functools.lru_cache(maxsize=1)
+def _prepare(project: Project, run_id: str) -> tuple[str, shipment.Shipment]:
+    """The scheduler's address and what to send, read once a run."""
+    try:
+        settings = WorkerSettings.load(project)
+        if not settings.dask:
+            raise FobError("`dask` has gone from .orchestrator/worker.json. Put the scheduler's address back.")
+        return settings.dask, shipment.pack(project, settings)
+    except (FobError, OSError) as error:
+        raise Unavailable(str(error)) from None
 
 
 def _files_in(folder: str) -> dict[str, Scratch]:

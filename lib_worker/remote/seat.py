@@ -137,7 +137,7 @@ def hold(token: str, key: str, topic: str) -> None:
             if not reply.set_running_or_notify_cancel():
                 break
             if request.what == "step aside" and task.state == "executing":
-                distributed.secede()
+                distributed.secede()  # type: ignore[no-untyped-call]
             reply.set_result(process.carry(request.data, request.wait))
             if reusable := request.what == "leave":
                 break

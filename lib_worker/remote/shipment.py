@@ -83,7 +83,7 @@ def _imported(root: str) -> list[str]:
 
 
 def _file_of(module: object) -> str | None:
-    return getattr(module, "__dict__", {}).get("__file__")  # type: ignore[no-any-return]
+    return getattr(module, "__dict__", {}).get("__file__")
 
 
 def _too_large(limit: str) -> FobError:

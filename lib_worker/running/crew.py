@@ -67,7 +67,7 @@ class Launcher(Protocol):
 class InProcess:
     """Runners as threads, so that a test can patch what its steps use. A thread cannot be killed at a time-out.
 
-    The caller sets the working directory and the environment.
+    Nothing goes to Dask. The caller sets the working directory and the environment.
     """
 
     def __init__(self, project: Project, settings: WorkerSettings) -> None:
@@ -83,7 +83,7 @@ class InProcess:
     def launch(self) -> Hand:
         ours, theirs = socket.socketpair()
         gauge = Gauge()
-        runner = Runner(Bench(self._project, self.catalog, self._masker, Channel(theirs), gauge))
+        runner = Runner(Bench(self._project, self.catalog, self._masker, Channel(theirs), gauge), all_local=True)
         thread = threading.Thread(target=runner.serve, name="runner", daemon=True)
         thread.start()
 

@@ -1,5 +1,6 @@
 """Checking a station against the step code, before any workpiece moves."""
 
+import importlib.util
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -73,6 +74,8 @@ def _plan(
             raise DefinitionError(f"steps[{place}]: {cause}") from None
         steps.append(step)
     _check_shape(station, kinds, steps)
+    if station.executor == "dask":
+        _check_for_dask(kinds, steps, settings)
     if (limit := station.rate_limit) and CODE.fullmatch(limit) and limit not in settings.limits:
         hint = did_you_mean(limit, settings.limits) or " Add it there, or write a rate such as '30/minute'."
         raise DefinitionError(f"rate_limit: {limit!r} is not under `limits` in worker.json.{hint}")
@@ -144,6 +147,25 @@ def _check_shape(station: Station, kinds: list[Kind], steps: list[Step]) -> None
         )
     if station.gather and "gather" not in kinds:
         raise DefinitionError("gather: no step of this station has a `workpieces` parameter. Add one, or drop gather.")
+
+
+def _check_for_dask(kinds: list[Kind], steps: list[Step], settings: WorkerSettings) -> None:
+    for place, (step, kind) in enumerate(zip(steps, kinds, strict=True)):
+        if step.backend and kind != "run":
+            raise DefinitionError(
+                f"steps[{place}]: {step.slug} is a flow, pipeline or workflow, which needs its checkpoints on the "
+                'worker\'s disk and cannot run on Dask. Set "executor": "local", or give it a station of its own.'
+            )
+    if "workpiece" not in kinds:
+        raise DefinitionError(
+            'executor: only steps with a `workpiece` parameter run on Dask, and this station has none. Use "local".'
+        )
+    if not settings.dask:
+        raise DefinitionError(
+            'executor: Dask needs its scheduler\'s address. Add "dask": "tcp://HOST:8786" to .orchestrator/worker.json.'
+        )
+    if not importlib.util.find_spec("distributed"):  # only the runners that need it import it
+        raise DefinitionError("executor: Dask is not installed. Run `pip install 'fob-lines[dask]'`.")
 
 
 def _check_names(station: Station, conveyors: tuple[Conveyor, ...], definitions: Definitions) -> None:

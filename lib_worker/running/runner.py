@@ -20,7 +20,7 @@ from lib_worker.running.channel import Assignment
 from lib_worker.running.gather_try import Gathering, GatherTry
 from lib_worker.running.rollback_try import RollbackTry
 from lib_worker.running.run_try import RunTry
-from lib_worker.running.trying import Bench, Try
+from lib_worker.running.trying import Bench, Try, Unavailable, failure_of
 from lib_worker.running.workpiece_try import WorkpieceTry
 
 
@@ -31,8 +31,10 @@ class Ending(NamedTuple):
 
 
 class Runner:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, *, all_local: bool = False) -> None:
+        """With `all_local`, steps are called here whatever a station's `executor` says."""
         self.bench = bench
+        self._all_local = all_local
         self.assignment: Assignment
 
     def serve(self) -> None:
@@ -84,11 +86,18 @@ class Runner:
         for name in names:
             if self.bench.gauge.stop:
                 break
-            attempt = self.workpiece_try(places, name)
             try:
+                attempt = self.workpiece_try(places, name)
                 entry = attempt.run()
+            except Unavailable as error:
+                if self.bench.gauge.stop:
+                    break
+                return Ending("error", failure_of(error, self.assignment.station.steps[places[0]].slug))
             except Exception as error:  # not even its failure could be staged
-                return _failed(attempt, error)
+                ending = _failed(attempt, error)
+                if failure := ending.value:
+                    failure["message"] = f"A workpiece could be neither worked on nor failed: {failure['message']}"
+                return ending
             self._tidy()
             self.bench.channel.send("result", entry)
             if entry and entry.hold_until:
@@ -96,7 +105,13 @@ class Runner:
         return Ending("ok")
 
     def workpiece_try(self, places: list[int], name: str) -> WorkpieceTry:
-        return WorkpieceTry(self.bench, self.assignment, places, name)
+        if self.assignment.station.executor == "local" or self._all_local:
+            return WorkpieceTry(self.bench, self.assignment, places, name)
+        try:
+            from lib_worker.remote.cluster_try import ClusterTry
+        except Exception as error:
+            raise Unavailable(f"Dask cannot be loaded ({error}). Reinstall 'fob-lines[dask]'.") from None
+        return ClusterTry(self.bench, self.assignment, places, name)
 
 
 def _failed(attempt: Try, error: BaseException) -> Ending:

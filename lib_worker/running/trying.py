@@ -32,6 +32,31 @@ _OWN_CODE = os.path.dirname(lib_worker.__file__)
 _LONGEST_MESSAGE = 10_000
 
 
+class NoVerdict(Exception):
+    """The try broke off for a reason outside its steps, so this is not their failure."""
+
+
+class Unavailable(NoVerdict):
+    """No workpiece of this station can be tried now. They stay in `input`, and the run fails with this message."""
+
+
+def failure_of(error: BaseException, slug: str) -> Failure:
+    """Not yet masked."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(_OWN_CODE)]
+    if frames or isinstance(error, FobError | Fail):
+        report.stack[:] = frames  # fob's own frames only hide the step's
+    name = type(error).__name__
+    message = f"the step called exit({error})" if isinstance(error, SystemExit) else str(error)
+    failure = Failure(name=name, message=message or name, stack="".join(report.format()), step=slug)
+    if isinstance(error, Fail) and error.details:
+        try:
+            failure["details"] = jsonio.plain(error.details)
+        except (TypeError, ValueError):
+            failure["details"] = {"details": repr(error.details)}
+    return failure
+
+
 @dataclass
 class Bench:
     """What a runner has at hand."""
@@ -83,37 +108,33 @@ class Try:
         step = self.find_step(entry.slug)
         self.place = self.bench.gauge.place = place
         config = step_config(step, entry.config, self.assignment.overrides, self.outputs)
-        offered["ctx"] = Context(self, place, entry.slug)
         began = time.monotonic()
         try:
-            with self.time_limit(None if step.backend else self.timeout_seconds):
-                return step.call(config, offered)
+            return self.invoke(step, config, offered)
         finally:
             timing = self.bench.timings.setdefault(place, [0, 0])
             timing[0] += time.monotonic() - began
             timing[1] += 1
 
+    def invoke(self, step: Step, config: dict[str, Any], offered: dict[str, Any]) -> Any:
+        offered["ctx"] = Context(self, self.place, step.slug)
+        with self.time_limit(None if step.backend else self.timeout_seconds):
+            return step.call(config, offered)
+
     def outputs(self) -> Mapping[str, Any]:
         """What templates can read."""
         return self.work_record.step_outputs
 
+    def describe(self, error: BaseException) -> Failure:
+        return failure_of(error, self.slug)
+
     def failure(self, error: BaseException) -> Failure:
-        report = traceback.TracebackException.from_exception(error)
-        frames = [frame for frame in report.stack if not frame.filename.startswith(_OWN_CODE)]
-        if frames or isinstance(error, FobError | Fail):
-            report.stack[:] = frames  # fob's own frames only hide the step's
-        message = f"the step called exit({error})" if isinstance(error, SystemExit) else str(error)
-        failure = Failure(
-            name=type(error).__name__,
-            message=self.mask(message or type(error).__name__)[:_LONGEST_MESSAGE],
-            stack=self.mask("".join(report.format()))[-10 * _LONGEST_MESSAGE :],
-            step=self.slug,
-        )
-        if isinstance(error, Fail) and error.details:
-            try:
-                failure["details"] = self.bench.masker.value(jsonio.plain(error.details))
-            except (TypeError, ValueError):
-                failure["details"] = {"details": self.mask(repr(error.details))}
+        """Masked before it is cut, so that no part of a secret is left."""
+        failure = self.describe(error)
+        failure["message"] = self.mask(failure["message"])[:_LONGEST_MESSAGE]
+        failure["stack"] = self.mask(failure["stack"])[-10 * _LONGEST_MESSAGE :]
+        if "details" in failure:
+            failure["details"] = self.bench.masker.value(failure["details"])
         return failure
 
     def waiting(self, wait: Wait, crashes: int = 0) -> Waiting:

@@ -16,7 +16,7 @@ from lib_worker.context import Claim
 from lib_worker.errors import FobError
 from lib_worker.outcomes import Dismiss, Fail, Wait
 from lib_worker.running.channel import Assignment
-from lib_worker.running.trying import Bench, Try
+from lib_worker.running.trying import Bench, NoVerdict, Try
 from lib_worker.workpiece import NewWorkpiece, Workpiece
 
 _CLAIM_POLL = 0.01
@@ -57,7 +57,7 @@ class WorkpieceTry(Try):
         except Dismiss as dismissal:
             return passage.dismissed(self.mask(str(dismissal)))
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
+            if isinstance(error, KeyboardInterrupt | NoVerdict):
                 raise
             if self.out_of_room(error):
                 raise disk.no_room() from error
@@ -221,8 +221,11 @@ class WorkpieceTry(Try):
         # While the holder is still being worked on, nobody knows whether it will keep the key.
         holder = self.passage.name, self.workpiece.id, self.workpiece.uid
         while (held := self.bench.ask("claim", holder, dict(notes))) is None:
-            self.bench.gauge.extend(_CLAIM_POLL)
-            time.sleep(_CLAIM_POLL)
+            self.await_holder()
         with self.lock:
             self.claims.update((key, note) for key, note in notes.items() if key not in held)
         return dict(held)
+
+    def await_holder(self) -> None:
+        self.bench.gauge.extend(_CLAIM_POLL)
+        time.sleep(_CLAIM_POLL)
