@@ -17,7 +17,7 @@ from fob_orc.reporting import bare, merge
 from lib_worker import jsonio
 from lib_worker.bins import disk
 from lib_worker.errors import check_format
-from lib_worker.reports import RunReport, timestamp
+from lib_worker.reports import RunReport, asked_for, timestamp
 
 _FORMAT = 1
 _HEADER = b'{"format": %d}\n' % _FORMAT
@@ -85,7 +85,7 @@ class Outbox:
                 yield entry if isinstance(entry, dict) else {}, start
 
     def _track(self, report: RunReport) -> None:
-        if report["trigger"] not in ("watch", "wait"):
+        if asked_for(report):
             self._ordered.add(report["id"])
         earlier = self._unfinished.pop(report["id"], None)
         if report["status"] == "running":

@@ -57,6 +57,11 @@ class Reporter(Protocol):
         """Make all that was written outlive a power cut."""
 
 
+def asked_for(report: RunReport) -> bool:
+    """Whether a person or a schedule asked for the run, so that the orchestrator may have known of it first."""
+    return report["trigger"] not in ("watch", "wait")
+
+
 def timestamp(seconds: float | None = None) -> str:
     """A time, by default the present, as ISO 8601 in UTC."""
     moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)

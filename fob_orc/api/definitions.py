@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import Header
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from fob_orc.access import ADMINS, ANY_KEY, OPERATORS, READERS
 from fob_orc.api.guard import Caller, Paging, Routes, Rules, Strict
@@ -11,6 +11,14 @@ from fob_orc.shapes import Change, Identity, Json, Key, One, Page, Role, Tag, pa
 from lib_worker.definitions import Line, Station
 
 stations, routes = Routes(), Routes()
+
+
+class NewStation(Station):
+    model_config = ConfigDict(defer_build=False)  # FastAPI cannot take a model that is built on first use
+
+
+class NewLine(Line):
+    model_config = NewStation.model_config
 
 
 class RunRequest(Strict):
@@ -47,7 +55,7 @@ def list_stations(
 
 
 @stations.route("POST", "", ADMINS, status=201)
-def create_station(rules: Rules, station: Station) -> One[Json]:
+def create_station(rules: Rules, station: NewStation) -> One[Json]:
     return {"data": rules.stations.create(station.model_dump(exclude_unset=True))}
 
 
@@ -106,7 +114,7 @@ def list_lines(rules: Rules, paging: Paging) -> Page[Json]:
 
 
 @routes.route("POST", "/lines", ADMINS, status=201)
-def create_line(rules: Rules, line: Line) -> One[Json]:
+def create_line(rules: Rules, line: NewLine) -> One[Json]:
     return {"data": rules.lines.create(line.model_dump())}
 
 

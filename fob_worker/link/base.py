@@ -14,7 +14,7 @@ from fob_worker.link.sender import Sender
 from fob_worker.outbox import Outbox
 from lib_worker.definitions import Definitions
 from lib_worker.project import Project
-from lib_worker.reports import RunReport
+from lib_worker.reports import RunReport, asked_for
 
 if TYPE_CHECKING:
     from fob_orc.rules import Orchestrator
@@ -69,6 +69,8 @@ class Link(ABC):
 
     def write(self, report: RunReport) -> None:
         self.outbox.write(report)
+        if self._session and report["status"] != "running" and asked_for(report):
+            self._sender.hurry()
 
     def sync(self) -> None:
         self.outbox.sync()

@@ -15,7 +15,7 @@ from lib_worker.bins import disk
 from lib_worker.reports import RunReport
 
 log = logging.getLogger("fob.link")
-_LINGER_SECONDS = 0.1  # lets a hand-off finish first, and makes one transaction of many runs
+_LINGER_SECONDS = 0.5  # lets a hand-off finish first, and makes one transaction of many runs
 _LAST_TRIES = 3
 
 
@@ -24,30 +24,38 @@ class Sender:
         self, outbox: Outbox, prepare: Callable[[], object], deliver: Callable[[Sequence[RunReport]], dict[str, str]]
     ) -> None:
         self._outbox, self._prepare, self._deliver = outbox, prepare, deliver
-        self._stopping = threading.Event()
+        self._stopping = False
+        self._hurried = threading.Event()
         self._thread = threading.Thread(target=self._run, name="fob-outbox", daemon=True)
         self.trouble = Trouble("delivery", "Work records wait in the outbox.", "Work records are delivered again.")
 
     def start(self) -> None:
         self._thread.start()
 
-    def stop(self, seconds: float) -> None:
-        self._stopping.set()
+    def hurry(self) -> None:
+        """Deliver now, since somebody may be waiting."""
+        self._hurried.set()
         self._outbox.filled.set()
+
+    def stop(self, seconds: float) -> None:
+        self._stopping = True
+        self.hurry()
         if self._thread.ident:
             self._thread.join(seconds)
 
     def _run(self) -> None:
         last_tries, pause = _LAST_TRIES, 0.0
         while last_tries:
-            self._stopping.wait(pause)
+            if not self._stopping:
+                self._hurried.wait(pause)
+            self._hurried.clear()
             self._outbox.filled.clear()
-            stopping = self._stopping.is_set()
+            stopping = self._stopping
             try:
-                with contextlib.suppress(OSError):  # delivering is then the way to make them safe
-                    self._outbox.sync()
                 self._drain()
             except Exception as error:
+                with contextlib.suppress(OSError):  # what was delivered is safe, so only a failure costs a sync
+                    self._outbox.sync()
                 pause = self.trouble.note(error)
                 last_tries -= stopping
                 continue
