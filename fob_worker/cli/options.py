@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Scenario = Annotated[str | None, typer.Option(metavar="NAME", help="Take overrides from this scenario file.")]
 TAKES_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 _REFUSALS_SHOWN = 10
 
@@ -42,6 +43,16 @@ def ask(operation: str, **arguments: Any) -> Any:
 
     logs.for_command()
     return control.ask(project(), chosen.profile, operation, **arguments)
+
+
+def show_prints() -> None:
+    """For a trial: what steps print, but no word of copies that fail, which would read as if real ones had."""
+    import logging
+
+    from fob_worker import logs
+
+    logs.for_command()
+    logging.getLogger("fob.worker").setLevel(logging.ERROR)
 
 
 def end_with(refusals: Sequence[str]) -> None:

@@ -7,18 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lib_worker import jsonio
-from lib_worker.terminal import duration, inert, local_time, table
+from lib_worker.terminal import cut, duration, inert, local_time, table
 
 Json = Mapping[str, Any]
 RELATIVES = 20
 _FILES = 50
-_WIDTH = 100
 _VALUE_WIDTH = 400
-
-
-def cut(value: object, width: int = _WIDTH) -> str:
-    text = str(value)
-    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def compact(value: Any, width: int = _VALUE_WIDTH) -> str:

@@ -34,7 +34,7 @@ def story(project: Project, text: str, uid: str | None = None, relatives: int | 
         problems: list[str] = []
         own = _pointer(folder, problems)
         passes = _passes(project, located)
-        events = _events(_log_folder(project, located, folder), problems) if folder else []
+        events = _events(log_folder(project, located, folder), problems) if folder else []
         wait = listing.wait_of(place) if place else None
         state = _state(located, fate)
         if state == "input":
@@ -142,7 +142,7 @@ def _working_copy(project: Project, located: Located) -> str | None:
     return None
 
 
-def _log_folder(project: Project, located: Located, folder: str) -> str:
+def log_folder(project: Project, located: Located, folder: str) -> str:
     """The log goes on in the working copy, in a wait's progress, and in what is kept of one that was split."""
     candidates = [_working_copy(project, located), Progress.of(folder).work, Progress.of(folder).folder]
     for receipt in located.at("done"):
@@ -201,14 +201,19 @@ def files(folder: str) -> list[Json]:
     return sorted(found, key=lambda file: str(file["name"]))
 
 
-def outputs(folder: str, problems: list[str]) -> Json:
-    """What its steps returned, by slug, with those of a station that it has not finished."""
+def stored_outputs(folder: str, problems: list[str]) -> Json:
     found: Json = {}
     try:
         with contextlib.suppress(FileNotFoundError):
             found |= json.loads(disk.read(f"{folder}/{names.OUTPUTS}"), parse_constant=str)
     except (OSError, ValueError, TypeError):
         problems.append(f"{names.OUTPUTS} cannot be read.")
+    return found
+
+
+def outputs(folder: str, problems: list[str]) -> Json:
+    """What its steps returned, by slug, with those of a station that it has not finished."""
+    found = stored_outputs(folder, problems)
     try:
         if checkpoint := Progress.of(folder).checkpoint():
             found |= checkpoint["outputs"]
