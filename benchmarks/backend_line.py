@@ -1,16 +1,16 @@
-"""The line on which the three backends are measured: B0 makes workpieces, and B1 runs a backend on them."""
+"""The line on which the three backends are measured: L0 makes workpieces, and L1 runs a backend on them."""
 
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-WORKER = str(Path(sys.executable).with_name("fob-worker"))
+from tests.support import Site, conveyor
+
 STEPS = """
-import json, resource, sys, time
-from pathlib import Path
-from lib_worker import define_step
+import resource
 
 @define_step(slug="seed")
 def seed(ctx, config):
@@ -53,29 +53,20 @@ DBOS.destroy()
 """
 
 
-def run(
-    root: Path, step: dict[str, Any], files: dict[str, str], count: int = 1, carried: tuple[str, ...] = ()
-) -> dict[str, Any]:
-    """Run `step` on `count` workpieces, each with the `carried` files, in a project that has `files`.
+def run(site: Site, step: str | dict[str, Any], count: int = 1, files: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Run `step` on `count` workpieces, each with a copy of the project's `files`.
 
     For one workpiece the clock covers the step. For more it covers the conveyor and every commit too.
     """
-    conveyor = {"slug": "lib-worker:move_files", "config": {"source_bin": "B0/output", "target_bin": "B1/input"}}
-    one = [conveyor, {"slug": "before"}, step, {"slug": "after"}]
-    many = [{"slug": "before_all"}, conveyor, step, {"slug": "after_all"}]
-    stations = {
-        "B0": [{"slug": "seed", "config": {"files": carried, "count": count}}],
-        "B1": one if count == 1 else many,
-    }
-    files = {"src/steps/line.py": STEPS, **files}
-    for code, steps in stations.items():
-        files[f".orchestrator/stations/{code}.json"] = json.dumps({"short_code": code, "line": "B", "steps": steps})
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content)
-    for code in stations:
-        subprocess.run([WORKER, "stations", "run", code, "--strict"], cwd=root, check=True, capture_output=True)
-    figures: dict[str, Any] = json.loads((root / "figures.json").read_text())
+    site.steps(STEPS, "line")
+    site.station("L0", {"slug": "seed", "config": {"files": files, "count": count}})
+    if count == 1:
+        site.station("L1", conveyor("L0/output", "L1"), "before", step, "after")
+    else:
+        site.station("L1", "before_all", conveyor("L0/output", "L1"), step, "after_all")
+    for code in "L0", "L1":
+        site.fob("stations", "run", code, "--strict")
+    figures: dict[str, Any] = json.loads((site.root / "figures.json").read_text())
     return figures
 
 
@@ -83,3 +74,8 @@ def dbos_rate(source: str, database: Path, count: int) -> float:
     """`count` over the seconds that the `work(count)` of `source` takes, on SQLite in WAL mode."""
     command = [sys.executable, "-c", _DBOS % source, str(database), str(count)]
     return count / float(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])
+
+
+def ratio(ours: list[float], theirs: list[float]) -> float:
+    """The median over rounds, each of which ran both."""
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))

@@ -3,12 +3,12 @@
 Each figure is taken at a station, by a step before the flow and one after, so the journal and its checkpoints count.
 """
 
-import json
 import statistics
 from pathlib import Path
 from typing import Any
 
 from benchmarks import backend_line
+from tests.support import Site
 
 SCRIPTS = {
     "sleep.py": "import time\ndef main(input): time.sleep(input)",
@@ -30,9 +30,10 @@ def work(count):
 def _at_station(root: Path, flow: dict[str, Any], rows: int = 0) -> dict[str, Any]:
     """Run a flow on one workpiece, which holds rows.csv."""
     table = "id,text\n" + "".join(f"{number},{'x' * 500}\n" for number in range(rows))
-    files = {"flow.yaml": json.dumps(flow), "rows.csv": table, **SCRIPTS}
-    step = {"slug": "lib-worker:flow", "config": {"file": "flow.yaml"}}
-    return backend_line.run(root, step, files, carried=("rows.csv",))
+    site = Site(root)
+    for name, content in {"flow.yaml": flow, "rows.csv": table, **SCRIPTS}.items():
+        site.write(name, content)
+    return backend_line.run(site, {"slug": "lib-worker:flow", "config": {"file": "flow.yaml"}}, files=("rows.csv",))
 
 
 def _fan_out(root: Path, count: int) -> float:
@@ -59,7 +60,7 @@ def measure(scratch: Path, quick: bool) -> dict[str, float]:
         f"eight independent {sleep:g} s stages (s)": statistics.median(overlapped),
         f"journaled fan-out over {items:,} items (items/s)": statistics.median(ours),
         f"DBOS steps on SQLite, {items // 5:,} in one workflow (steps/s)": statistics.median(theirs),
-        "fan-out against DBOS (times)": statistics.median(a / b for a, b in zip(ours, theirs, strict=True)),
+        "fan-out against DBOS (times)": backend_line.ratio(ours, theirs),
     }
     blob = {"stages": {"rows": {"each": {"blob": "rows.csv"}, "job": {"script": "echo.py", "input": "${item.id}"}}}}
     for count in rows, 10 * rows:

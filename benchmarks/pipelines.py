@@ -12,6 +12,7 @@ from huey import SqliteHuey
 
 from benchmarks import backend_line
 from lib_worker.pipeline import DirectLink, Item, Pipeline, Sink
+from tests.support import Site
 
 STEP = """
 from lib_worker.pipeline import DirectLink, Sink, define_pipeline
@@ -48,7 +49,9 @@ def _on_its_own(folder: Path, queued: int, count: int) -> float:
 
 def _at_station(root: Path, count: int) -> float:
     """Seeding is on the clock here."""
-    figures = backend_line.run(root, {"slug": "hops", "config": {"count": count}}, {"src/steps/hops.py": STEP})
+    site = Site(root)
+    site.steps(STEP)
+    figures = backend_line.run(site, {"slug": "hops", "config": {"count": count}})
     assert figures["outputs"]["hops"]["c->(sink)"]["done"] == count
     return count / float(figures["seconds"])
 
@@ -78,16 +81,12 @@ def measure(scratch: Path, quick: bool) -> dict[str, float]:
         theirs.append(_huey(scratch / f"huey-{turn}.db", items // 5))  # a fifth, to keep the run short
         stationed.append(_at_station(scratch / f"station-{turn}", items))
         behind.append(_on_its_own(scratch / f"many-{turn}", many, items))
-
-    def ratio(first: list[float], second: list[float]) -> float:
-        return statistics.median(a / b for a, b in zip(first, second, strict=True))
-
     return {
         f"three hops, {items:,} queued (items/s)": statistics.median(ours),
         f"three hops at a station, {items:,} queued (items/s)": statistics.median(stationed),
         f"huey with fsync, three tasks, {items // 5:,} queued (items/s)": statistics.median(theirs),
-        "three hops against huey (times)": ratio(ours, theirs),
-        "three hops at a station against huey (times)": ratio(stationed, theirs),
+        "three hops against huey (times)": backend_line.ratio(ours, theirs),
+        "three hops at a station against huey (times)": backend_line.ratio(stationed, theirs),
         f"three hops, {many:,} queued (items/s)": statistics.median(behind),
-        f"{many:,} queued against {items:,} (times)": ratio(behind, ours),
+        f"{many:,} queued against {items:,} (times)": backend_line.ratio(behind, ours),
     }

@@ -4,13 +4,12 @@ Both sides run one workflow at a time. DBOS's are called directly, which spares 
 """
 
 import statistics
-import subprocess
 import time
 from pathlib import Path
 
-import psutil
-
 from benchmarks import backend_line
+from benchmarks.line import processes
+from tests.support import Site
 
 STEP = """
 from lib_worker.workflow import Action, Workflow, define_workflow
@@ -50,44 +49,36 @@ def three():
 def work(count):
     assert all(three() == 3 for _ in range(count))
 """
-FILES = {"src/steps/workflows.py": STEP}
-
-
-def _held(root: Path, bin: str) -> int:
-    return len(list(root.glob(f"temp/stations/B1/{bin}/[!.]*")))
 
 
 def _three_actions(root: Path, count: int) -> float:
-    figures = backend_line.run(root, {"slug": "three"}, FILES, count)
-    assert _held(root, "output") == count
+    site = Site(root)
+    site.steps(STEP)
+    figures = backend_line.run(site, "three", count)
+    assert len(site.bin("L1/output")) == count
     return count / float(figures["seconds"])
 
 
 def _while_waiting(root: Path, count: int, seconds: float) -> dict[str, float]:
     """What a daemon spends while `count` workflows wait."""
-    backend_line.run(root, {"slug": "waits"}, FILES, count)
-    assert _held(root, "input") == count
-    log = root / "daemon.log"
-    with log.open("w") as out:
-        daemon = psutil.Popen([backend_line.WORKER, "start", "--port", "0"], cwd=root, stdout=out, stderr=out)
+    site = Site(root)
+    site.steps(STEP)
+    backend_line.run(site, "waits", count)
+    assert len(site.bin("L1/input")) == count
+    daemon = site.start()
     try:
-        while "worker ready" not in log.read_text():
-            if daemon.poll() is not None:
-                raise subprocess.SubprocessError(log.read_text())
-            time.sleep(0.05)
         time.sleep(seconds)  # for its first look at the bins
-        processes = [daemon, *daemon.children(recursive=True)]
-        before = sum(sum(each.cpu_times()[:2]) for each in processes)
+        running = processes(daemon)
+        before = sum(sum(each.cpu_times()[:2]) for each in running)
         time.sleep(seconds)
-        spent = sum(sum(each.cpu_times()[:2]) for each in processes) - before
+        spent = sum(sum(each.cpu_times()[:2]) for each in running) - before
         return {
-            f"workpieces on a runner while {count:,} workflows wait (count)": _held(root, "doing"),
-            f"the worker's processes while {count:,} workflows wait (count)": len(processes),
+            f"workpieces on a runner while {count:,} workflows wait (count)": len(site.bin("L1/doing")),
+            f"the worker's processes while {count:,} workflows wait (count)": len(running),
             f"their CPU while {count:,} workflows wait (% of a core)": 100 * spent / seconds,
         }
     finally:
-        daemon.terminate()
-        daemon.wait()
+        daemon.stop()
 
 
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
@@ -99,6 +90,6 @@ def measure(scratch: Path, quick: bool) -> dict[str, float]:
     return {
         f"three-action workflows, {count:,} workpieces (workflows/s)": statistics.median(ours),
         f"three-step DBOS workflows on SQLite, {count // 2:,} (workflows/s)": statistics.median(theirs),
-        "workflows against DBOS (times)": statistics.median(a / b for a, b in zip(ours, theirs, strict=True)),
+        "workflows against DBOS (times)": backend_line.ratio(ours, theirs),
         **_while_waiting(scratch / "waiting", count, seconds),
     }

@@ -9,48 +9,62 @@ from typing import Any
 
 from lib_worker import faults, jsonio
 from lib_worker.bins import disk
-from lib_worker.errors import check_format
+from lib_worker.errors import FobError, check_format
 
 FORMAT = 1
 Entry = dict[str, Any]
 
 
-def _lines(path: Path) -> Iterator[tuple[Entry, int]]:
-    """Each whole entry with its length. What follows a torn line was never committed."""
-    with path.open("rb") as file:
-        for line in file:
+def _lines(path: Path) -> Iterator[tuple[Entry | None, int]]:
+    """Each whole line with its length; the first, which names the format, gives no entry."""
+    try:
+        file = path.open("rb")
+    except FileNotFoundError:
+        return
+    with file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n") or b"\0" in line:
+                return  # torn by a crash or a power cut, so neither it nor what follows was ever committed
             try:
                 entry = json.loads(line)
             except ValueError:
-                return
-            if not line.endswith(b"\n") or not isinstance(entry, dict):
-                return
-            yield entry, len(line)
+                entry = None
+            if not isinstance(entry, dict):
+                # Reading only up to here would forget work that was done, and so do it twice.
+                raise FobError(f"{path}:{number}: the journal is damaged. Restore that line.")
+            if number == 1:
+                check_format(path, entry.get("format"), FORMAT)
+            yield None if number == 1 else entry, len(line)
 
 
 def read(path: Path) -> Iterator[Entry]:
     """The committed entries, for those who only look."""
-    if path.exists():
-        for number, (entry, _) in enumerate(_lines(path)):
-            if number:
-                yield entry
-            else:
-                check_format(path, entry.get("format"), FORMAT)
+    return (entry for entry, _ in _lines(path) if entry is not None)
 
 
 class Journal:
-    """`checkpoint` runs before each commit, so that no entry is durable before the files it speaks of."""
+    """`take` is given each entry that is already there.
 
-    def __init__(self, path: Path, checkpoint: Callable[[], None] | None = None) -> None:
+    `checkpoint` runs before each write, so that no entry is durable before the files it speaks of.
+    """
+
+    def __init__(self, path: Path, take: Callable[[Entry], None], checkpoint: Callable[[], None] | None = None) -> None:
         self.path = path
         self._checkpoint = checkpoint
         self._pending: list[bytes] = []
         self._adding = threading.Lock()
         self._committing = threading.Lock()
-        self._length = sum(length for _, length in _lines(path)) if path.exists() else 0
+        self._length = 0
+        for entry, length in _lines(path):
+            self._length += length
+            if entry is not None:
+                take(entry)
+        # What a killed process wrote may not have been synced.
+        self._is_synced = self._is_named = not self._length
 
-    def __iter__(self) -> Iterator[Entry]:
-        return read(self.path)
+    @property
+    def is_written(self) -> bool:
+        return self._length > 0
 
     def add(self, entry: Entry) -> None:
         """Hold an entry for the next commit. Raises TypeError or ValueError if it is not JSON."""
@@ -58,34 +72,37 @@ class Journal:
         with self._adding:
             self._pending.append(line)
 
-    def commit(self) -> None:
-        """Make every entry added so far durable. Threads that call together share one sync."""
+    def commit(self, *, synced: bool = True) -> None:
+        """Make every entry added so far outlast a kill and, if `synced`, a power cut. Threads share one sync."""
         with self._committing:
             with self._adding:
                 group = self._pending[:]
-            if not group:
-                return
-            if self._checkpoint:
-                self._checkpoint()
-            self._append(b"".join(group))
-            with self._adding:
-                del self._pending[: len(group)]
+            if group:
+                if self._checkpoint:
+                    self._checkpoint()
+                self._append(b"".join(group))
+                with self._adding:
+                    del self._pending[: len(group)]
+            if synced and not self._is_synced:
+                disk.sync(self.path)
+                if not self._is_named:
+                    disk.sync(self.path.parent)
+                self._is_synced = self._is_named = True
+            if group:
+                faults.point("journal.synced")
 
     def _append(self, data: bytes) -> None:
-        first = not self._length
-        if first:
+        if not self._length:
             disk.make_folder(self.path.parent)
             data = jsonio.encode({"format": FORMAT}) + b"\n" + data
+            self._is_named = False
         faults.point("journal.append")
+        self._is_synced = False
         fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         try:
             if os.fstat(fd).st_size != self._length:
                 os.ftruncate(fd, self._length)
             disk.write_all(fd, data)
-            disk.sync_fd(fd)
         finally:
             os.close(fd)
-        if first:
-            disk.sync(self.path.parent)
         self._length += len(data)
-        faults.point("journal.synced")

@@ -50,4 +50,4 @@ def book(pipeline: Pipeline, workpiece: Workpiece, config: Booking, ctx: Context
     Sink(large).on_data(lambda item: file_under("review", item))
     Sink(small).on_data(lambda item: file_under("posted", item))
     table = read_rows(workpiece.path / "statement.csv", columns=["date", "counterparty", "amount"])
-    pipeline.seed(rows, (row.cells for row in table))
+    pipeline.seed(rows, (row.values for row in table))

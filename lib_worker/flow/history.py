@@ -14,7 +14,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +35,9 @@ def digest(value: Any) -> str:
 class Past:
     """The journal's entries, folded."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self) -> None:
         self.undoable: dict[str, Entry] = {}
         self._forget()
-        for entry in entries:
-            self.take(entry)
 
     def _forget(self) -> None:
         self.beginning: Entry | None = None
@@ -67,8 +65,8 @@ class Past:
 
 class History:
     def __init__(self, folder: Path, checkpoint: Callable[[], None]) -> None:
-        self._journal = Journal(folder / FILE, checkpoint)
-        self.past = Past(self._journal)
+        self.past = Past()
+        self._journal = Journal(folder / FILE, self.past.take, checkpoint)
         self.resumed = self.past.beginning is not None
         self.commit_at: float | None = None
         """When the entries in hand should be committed, on the monotonic clock."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lib_worker import jsonio
 from lib_worker.bins import disk, names
 from lib_worker.errors import DefinitionError, did_you_mean
+from lib_worker.keeper import Keeper
 from lib_worker.outcomes import Fail, Wait
 from lib_worker.pipeline import status, store
 from lib_worker.pipeline.queues import Pipeline
@@ -31,8 +32,6 @@ class _InStep(Surroundings):
     allows_threads = False
 
     def __init__(self, pipeline: Pipeline, ctx: "Context", workpiece: "Workpiece | None") -> None:
-        from lib_worker.workflow.keeper import Keeper
-
         self._pipeline = pipeline
         self._state_dir = ctx.state_dir
         self._ctx = ctx

@@ -4,14 +4,16 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
+REST_SECONDS = 0.01
+
 
 class Syncer:
-    """Each sync covers everything asked for before it began, and the next begins as soon as it has ended."""
+    """Each sync covers everything asked for before it began, and a short rest after it lets the next cover many."""
 
     def __init__(self, sync: Callable[[], None]) -> None:
         self._sync = sync
         self._asked = threading.Event()
-        self._closing = False
+        self._closing = threading.Event()
         self._error: OSError | None = None
         self._thread = threading.Thread(target=self._run, name="pipeline sync", daemon=True)
 
@@ -20,7 +22,7 @@ class Syncer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing = True
+        self._closing.set()
         self._asked.set()
         self._thread.join()
         if self._error:
@@ -36,9 +38,10 @@ class Syncer:
         while not last:
             self._asked.wait()
             self._asked.clear()
-            last = self._closing
+            last = self._closing.is_set()
             try:
                 self._sync()
             except OSError as error:
                 self._error = error
                 return
+            self._closing.wait(REST_SECONDS)

@@ -50,7 +50,7 @@ def look_once(stage: Stage, record: ActionRecord) -> None:
 
 def _call(stage: Stage, record: ActionRecord, action: Action, method: str) -> None:
     try:
-        result = stage.call(getattr(action, method), f"workflow.{method}")
+        result = stage.call(getattr(action, method), f"workflow.{method}", acts=True)
     except Raised as raised:
         if isinstance(raised.error, InDoubt):
             return _doubt(stage, record, str(raised))

@@ -71,7 +71,7 @@ def _undo(stage: Stage, record: ActionRecord) -> None:
     try:
         if has(stage.object(record), "undo"):
             action = stage.ready(record)
-            stage.call(action.undo, "workflow.undo")
+            stage.call(action.undo, "workflow.undo", acts=True)
             fields = {}
             with contextlib.suppress(ValueError):  # the undo has worked, whatever it left in the bag
                 fields = attempts.bag_change(record, action)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import hashlib
 import inspect
+import json
 import sys
 from collections.abc import Callable, Iterator
 from itertools import takewhile
@@ -12,9 +13,10 @@ from typing import Any
 
 from lib_worker import jsonio
 from lib_worker.bins import names
+from lib_worker.journal import Entry
 from lib_worker.workflow.actions import Action, Reject, Resolve, has
 from lib_worker.workflow.errors import as_text
-from lib_worker.workflow.history import JOURNAL, Entry, StepRecord
+from lib_worker.workflow.history import JOURNAL, StepRecord
 from lib_worker.workflow.workflows import Callback, Jump, Plan, Workflow
 
 MAX_BYTES = 16 << 20
@@ -24,9 +26,9 @@ _SIMPLE = (str, int, float, type(None))
 def stored(what: str, value: Any) -> Any:
     """A copy of the value as the journal will hold it. Raises ValueError."""
     try:
-        if len(jsonio.encode(value)) > MAX_BYTES:
+        if len(data := jsonio.encode(value)) > MAX_BYTES:
             raise OverflowError
-        return jsonio.plain(value)
+        return json.loads(data)
     except OverflowError:
         raise ValueError(f"{what} is over the limit of {MAX_BYTES >> 20} MB. Keep it in a file.") from None
     except (TypeError, ValueError, RecursionError) as error:

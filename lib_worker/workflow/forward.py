@@ -3,10 +3,11 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 
+from lib_worker.journal import Entry
 from lib_worker.outcomes import Dismiss, Fail, Wait
 from lib_worker.workflow import attempts, backward, callbacks
 from lib_worker.workflow.errors import Broken, Doubtful, Paused, as_text
-from lib_worker.workflow.history import ENDED, ActionRecord, Entry, StepRecord, choose_step, failed_undos, step_title
+from lib_worker.workflow.history import ENDED, ActionRecord, StepRecord, choose_step, failed_undos, step_title
 from lib_worker.workflow.stage import Raised, Stage
 from lib_worker.workflow.workflows import Plan, Workflow
 

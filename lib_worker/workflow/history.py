@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from lib_worker.journal import Entry
 from lib_worker.workflow.errors import as_text
 
 JOURNAL = "workflow.jsonl"
-Entry = dict[str, Any]
 ENDED = ("done", "failed")
 
 
@@ -154,7 +154,7 @@ def failed_undos(workflow: ActionRecord) -> list[str]:
 
 
 class History:
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.root = ActionRecord("w", "", nested=True)
         self.key = ""
         self.failures = 0

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from lib_worker import faults, jsonio
 from lib_worker.bins import disk
-from lib_worker.journal import Journal
+from lib_worker.journal import Entry, Journal
 from lib_worker.workflow import callbacks
 from lib_worker.workflow.actions import Action, has
 from lib_worker.workflow.errors import Broken, message_of
-from lib_worker.workflow.history import JOURNAL, ActionRecord, Entry, History, StepRecord, step_title
+from lib_worker.workflow.history import JOURNAL, ActionRecord, History, StepRecord, step_title
 from lib_worker.workflow.waits import Waits
 from lib_worker.workflow.workflows import Callback, Plan, Workflow
 
@@ -49,8 +49,8 @@ class Raised(Exception):
 class Stage:
     def __init__(self, root: Workflow, setting: Setting) -> None:
         self.setting = setting
-        self.journal = Journal(setting.folder / JOURNAL, setting.checkpoint)
-        self.history = History(self.journal)
+        self.history = History()
+        self.journal = Journal(setting.folder / JOURNAL, self.history.apply, setting.checkpoint)
         self.waits = Waits(setting.folder, setting.clock)
         self.root = root
         self._objects: dict[ActionRecord, Action] = {self.history.root: root}
@@ -61,7 +61,7 @@ class Stage:
         self._remaking = threading.RLock()
 
     def note(self, event: str, **fields: Any) -> None:
-        """Record what has happened. It is durable before any more user code runs."""
+        """Record what has happened. It is written before any more user code runs."""
         entry = {"event": event, **fields}
         with self._noting:
             self.journal.add(entry)
@@ -70,9 +70,13 @@ class Stage:
     def mask(self, text: str) -> str:
         return self.setting.ctx.host.mask(text) if self.setting.ctx else text
 
-    def call(self, function: Callable[[], Any], point: str = "") -> Any:
-        """Commit, then run user code. `point` names the fault point between its end and the record of that."""
-        self.journal.commit()
+    def call(self, function: Callable[[], Any], point: str = "", *, acts: bool = False) -> Any:
+        """Commit, then run user code. `point` names the fault point between its end and the record of that.
+
+        Only code that `acts` needs the past on stable storage. Other code may be called again anyway.
+        """
+        if acts or self.journal.is_written:
+            self.journal.commit(synced=acts)
         ctx = self.setting.ctx
         with ctx.time_limit(ctx.timeout_seconds) if ctx else contextlib.nullcontext():
             try:

@@ -41,6 +41,7 @@ def opened(
         course = Course(workflow, Setting(path, clock))
         if not course.has_begun:
             course.begin(os.urandom(16).hex(), argument)
+            course.stage.journal.commit()  # its key is random, and callbacks can read it
         elif argument not in ({}, course.history.root.argument):
             raise FobError(f"{folder} holds a workflow that was started with another argument. Use a new folder.")
         workflow.argument = callbacks.stored("the argument", course.history.root.argument)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lib_worker.bins import disk, names
 from lib_worker.errors import DefinitionError
+from lib_worker.keeper import Keeper
 from lib_worker.outcomes import Fail, InDoubt, Wait
 from lib_worker.workflow.course import Course
 from lib_worker.workflow.errors import Paused, WorkflowFailed, WorkflowInDoubt
 from lib_worker.workflow.history import JOURNAL, History
-from lib_worker.workflow.keeper import Keeper
 from lib_worker.workflow.stage import Setting
 from lib_worker.workflow.workflows import Workflow
 

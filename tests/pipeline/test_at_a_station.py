@@ -110,11 +110,13 @@ def test_a_killed_worker_resumes_and_a_queue_with_no_processor_goes_on_as_a_file
         def book(pipeline, workpiece):
             def keep(item):
                 workpiece.write_json(f"rows/{item.payload}.json", item.payload)
+                if (item.payload, item.tries) == (250, 0):  # among so many files, items are settled in groups
+                    os._exit(1)
             DirectLink(pipeline.queue("rows"), pipeline.queue("kept")).on_data(keep)
             pipeline.seed(pipeline.queue("rows"), range(400))
     """
     line(site, source)
-    for fault in "pipeline.settling:3", "pipeline.settled:105":
+    for fault in "pipeline.settling:3", "pipeline.settled:50":
         assert site.run(code=None, env={"FOB_FAULT": fault}).returncode < 0
     site.run("--strict")
     assert site.path("L1/output/one/book.kept.jsonl").read_text().split() == [str(n) for n in range(400)]

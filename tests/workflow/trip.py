@@ -1,9 +1,14 @@
-"""A workflow with a bit of everything, whose effects are lines in a file. As a script: trip.py FOLDER HOW."""
+"""A workflow with a bit of everything, whose effects are lines in a file.
 
+As a script it takes a trip in a child for each line of its input, and answers with the child's exit code.
+"""
+
+import json
+import os
 import sys
 from pathlib import Path
 
-from lib_worker import journal
+from lib_worker import faults, journal
 from lib_worker.workflow import Action, Workflow, WorkflowFailed, WorkflowInDoubt
 from lib_worker.workflow.history import History
 
@@ -82,4 +87,11 @@ def go(folder, how):
 
 
 if __name__ == "__main__":
-    go(*sys.argv[1:])
+    import lib_worker.workflow.standalone  # noqa: F401 (or each child would import it)
+
+    for folder, how, fault, trace in map(json.loads, sys.stdin):
+        if not os.fork():
+            faults.arm(fault, trace)
+            go(folder, how)
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)

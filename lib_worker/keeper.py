@@ -1,9 +1,10 @@
 """Checkpoints for a backend that needs one after every small piece of work."""
 
+import contextlib
 import copy
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from lib_worker.bins import disk, names
@@ -52,7 +53,9 @@ class Keeper:
         self._folders = {os.fspath(ctx.state_dir): {own}}
         if workpiece:
             self._folders[os.fspath(workpiece.path)] = {names.LOG}
-        self._stamps: dict[str, tuple[int, int, int] | None] = {}
+        self._stamps: dict[str, Hashable] = {}
+        self._fresh: dict[str, Hashable] = {}
+        """Files whose times could not yet be trusted at the last look, by their content."""
 
     @property
     def watched(self) -> int:
@@ -61,13 +64,18 @@ class Keeper:
 
     def keep(self) -> None:
         recent = time.time_ns() - _TICK_NS
-        stamps, changed = {}, []
+        stamps, fresh, changed = {}, {}, []
         for folder, skipped in self._folders.items():
-            for path, status in _look(folder, skipped):
-                stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
-                if stamp != self._stamps.get(path):
+            for path, stamp, status in _look(folder, skipped):
+                stamps[path] = stamp
+                is_same = stamp == self._stamps.get(path)
+                if status and (status.st_ctime_ns >= recent or (is_same and path in self._fresh)):
+                    content = _content(path, status)
+                    is_same = is_same and content == self._fresh.get(path)
+                    if status.st_ctime_ns >= recent:
+                        fresh[path] = content
+                if not is_same:
                     changed.append(path)
-                stamps[path] = stamp if status.st_ctime_ns < recent else None
         route = self._workpiece.routed_to if self._workpiece else ""
         if self._host.changed or route != self._route or len(changed) > _SYNC_SINGLY:
             self._host.changed = False
@@ -79,21 +87,30 @@ class Keeper:
         else:
             for path in changed:
                 disk.sync(path)
-        self._stamps, self._route = stamps, route
+        self._stamps, self._fresh, self._route = stamps, fresh, route
 
 
-def _look(folder: str, skipped: set[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """A folder and what is below it. Other threads may be removing things."""
+def _content(path: str, status: os.stat_result) -> Hashable:
+    """For a file that is large or has gone, a value that equals no other."""
+    with contextlib.suppress(OSError):
+        if status.st_size < disk.SMALL_FILE:
+            return hash(disk.read(path))
+    return object()
+
+
+def _look(folder: str, skipped: Container[str]) -> Iterator[tuple[str, Hashable, os.stat_result | None]]:
+    """A folder and what is below it, each with a stamp, and files with their status. Other threads may be removing."""
     try:
-        yield folder, os.lstat(folder)
         entries = [entry for entry in os.scandir(folder) if entry.name not in skipped]
     except (FileNotFoundError, NotADirectoryError):
         return
+    yield folder, frozenset((entry.name, entry.inode()) for entry in entries), None
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            yield from _look(entry.path, set())
+            yield from _look(entry.path, ())
         elif entry.is_file(follow_symlinks=False):
             try:
-                yield entry.path, entry.stat()
+                status = entry.stat()
             except FileNotFoundError:
                 continue
+            yield entry.path, (status.st_ino, status.st_size, status.st_ctime_ns), status
