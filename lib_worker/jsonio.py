@@ -35,7 +35,7 @@ def plain(value: Any) -> Any:
     return None if value is None else json.loads(encode(value))
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -44,14 +44,30 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def mistake(error: json.JSONDecodeError) -> str:
+    """What is wrong, in plain words for the slips that people often make."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not error.doc.strip():
+        return "it is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove this one"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return f"remove the comma before {rest[0]!r}"
+    if rest.startswith(tuple("'\u2018\u201c\u201d\u201e")):
+        return 'use straight double quotes (")'
+    if rest.startswith("```"):
+        return "remove the line of backticks"
+    return error.msg.removesuffix(" at")
+
+
 def read_object(path: Path, shown_as: str) -> dict[str, Any]:
     """A JSON object that a person wrote, or an error that names the place of the mistake."""
     try:
         if path.stat().st_size > MAX_DEFINITION_BYTES:
             raise ValueError("the file is over the limit of 1 MB")
-        found = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        found = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
-        raise DefinitionError(f"{shown_as}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}.") from None
+        raise DefinitionError(f"{shown_as}:{error.lineno}:{error.colno}: not valid JSON: {mistake(error)}.") from None
     except UnicodeDecodeError:
         raise DefinitionError(f"{shown_as}: the file is not UTF-8. Save it as UTF-8.") from None
     except RecursionError:

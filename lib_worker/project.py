@@ -1,10 +1,11 @@
 """A worker project: where its files are."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any
 
-from lib_worker import jsonio
+from lib_worker import jsonio, saved_text
 from lib_worker.errors import DefinitionError
 from lib_worker.layout import Bin
 
@@ -55,7 +56,7 @@ class Project:
     def scenario(self, station: str, name: str) -> dict[str, Any]:
         """The config overrides that a scenario file holds."""
         folder = self.definitions_dir / "scenarios" / "stations" / station
-        files = {path.stem: path for path in folder.glob("*.json")}
+        files = {path.stem: path for path in folder.glob("[!.]*.[jJ][sS][oO][nN]")}
         if name not in files:
             known = ", ".join(sorted(files)) or "none"
             raise DefinitionError(f"No scenario {name!r} in {folder.relative_to(self.root)}. There: {known}.")
@@ -69,13 +70,16 @@ class Project:
         if not path.is_file():
             return {}
         try:
-            with path.open(encoding="utf-8-sig") as stream:
-                bindings = list(parse_stream(stream))
-        except UnicodeDecodeError:
-            raise DefinitionError(".env: the file is not UTF-8. Save it as UTF-8.") from None
+            bindings = list(parse_stream(io.StringIO("".join(saved_text.lines(path)), newline=None)))
+        except saved_text.EncodingError as error:
+            raise DefinitionError(f".env: {error}. Save it as UTF-8.") from None
+        except (OSError, ValueError) as error:
+            raise DefinitionError(f".env: {error}.") from None
         for binding in bindings:
-            if binding.error or "\0" in binding.original.string or (binding.key and binding.value is None):
-                raise DefinitionError(f".env:{binding.original.line}: expected NAME=value, saved as UTF-8.")
+            if binding.error or (binding.key and binding.value is None):
+                text, line = binding.original  # it begins at the blank lines above
+                line += text.removesuffix(text.lstrip()).count("\n")
+                raise DefinitionError(f".env:{line}: expected NAME=value, with any quotes closed.")
         return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
 
     def environment(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any, Literal, NamedTuple
 
 from lib_worker.errors import FobError, did_you_mean
+from lib_worker.saved_text import EncodingError
 from lib_worker.table_formats import text
 
 MAX_BYTES = 2 << 30
@@ -72,6 +73,8 @@ def read_rows(
         else:
             rows = _filled(text.delimited(path, encoding, delimiter, lambda cells: _is_header(cells, wanted)), wanted)
             yield from _below(_header(rows, wanted), rows, wanted, total_rows, ragged=False)
+    except EncodingError as error:
+        raise FobError(f"{path.name}: {error}. Save the file as UTF-8, or set `encoding`.") from None
     except ValueError as error:
         raise FobError(f"{path.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
 

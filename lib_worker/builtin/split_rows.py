@@ -40,10 +40,12 @@ class SplitRows(Definition):
     @field_validator("encoding")
     @classmethod
     def _known(cls, name: str) -> str:
+        import chardet
+
         try:
-            "a".encode(name)
-        except LookupError:
-            raise ValueError(f"{name!r} is not an encoding. Write one such as 'utf-8' or 'cp1252'") from None
+            chardet.UniversalDetector(include_encodings=[name])
+        except ValueError:
+            raise ValueError(f"{name!r} is not an encoding. Write one such as 'cp1250' or 'cp932'") from None
         return name
 
 

@@ -109,13 +109,12 @@ def test_one_word_is_enough_for_windows_1252(read, name):
         ("cp850", "Müller José"),
     ],
 )
-def test_other_code_pages_are_read_rightly_or_refused(read, encoding, name):
-    data = f"id;name\n1;{name}\n".encode(encoding)
-    assert read(data, encoding=encoding)[0]["name"] == name
-    try:
-        assert read(data)[0]["name"] == name
-    except FobError as error:
-        assert "`encoding`" in str(error)
+def test_another_code_page_is_refused_until_it_is_named(read, encoding, name):
+    text = f"id;name\n1;{name}\n"
+    with pytest.raises(FobError, match=r"neither Unicode nor Windows-1252.*`encoding`"):
+        read(text.encode(encoding))
+    for saved_as in encoding, "utf-8", "utf-16":
+        assert read(text.encode(saved_as), encoding=encoding)[0]["name"] == name
 
 
 def test_an_accent_far_down_the_file_counts(read):
@@ -169,7 +168,8 @@ def test_a_total_is_no_payment_unless_the_config_says_so(read):
         ('id,name\n1,"a\n2,b\n', {}, "row 2 cannot be read"),
         ("id,amount\n1,2\nid,amount\n3,4\n", {}, "row 3 repeats the header"),
         ("id,amount\n,EUR\n3,4\n", {}, "row 2 holds only units"),
-        ("id,name\n1,é\n".encode() + b"2,\xe9\n", {}, "line 2 is UTF-8 and line 3 is not"),
+        ("id,name\n1,Müller\n".encode() + b"2,K\xf6ln Caf\xe9 Stra\xdfe\n", {}, "line 2 is UTF-8 and other"),
+        (b"id,name\n1,K\xf6ln\n", {"encoding": "utf-8"}, "encoding"),
         ("id,name\n".encode("utf-16-le"), {}, "NUL bytes"),
         (b"\xd0\xcf\x11\xe0....", {}, "XLS"),
         (b"PK\x03\x04 cut short", {}, "damaged"),
