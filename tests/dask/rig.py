@@ -35,11 +35,11 @@ class Cluster:
             process.kill()
             process.wait()
 
-    def _start(self, *arguments, ready):
+    def _start(self, *arguments, ready, **env):
         log = self.folder / f"{len(self._processes)}.log"
         with log.open("w") as output:
             command = [*self._prefix, BIN / "dask", *arguments, *_QUIET, "--protocol", self._protocol]
-            process = subprocess.Popen(command, cwd=self.folder, env=self._env, stdout=output, stderr=output)
+            process = subprocess.Popen(command, cwd=self.folder, env=self._env | env, stdout=output, stderr=output)
         self._processes.append(process)
         until(lambda: ready in log.read_text() or process.poll() is not None, 120)
         assert process.poll() is None, log.read_text()
@@ -48,9 +48,12 @@ class Cluster:
     def start_scheduler(self, port=0):
         file = self.folder / "scheduler.json"
         file.unlink(missing_ok=True)
-        self.scheduler = self._start("scheduler", "--port", str(port), "--scheduler-file", file, ready="Scheduler at")
+        (without_fob := self.folder / "without-fob").mkdir(exist_ok=True)
+        (without_fob / "lib_worker.py").write_text("raise ImportError('the scheduler must need no fob')")
+        options = "--port", str(port), "--scheduler-file", file
+        self.scheduler = self._start("scheduler", *options, ready="Scheduler at", PYTHONPATH=str(without_fob))
         self.address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
 
-    def start_worker(self):
+    def start_worker(self, **env):
         options = "--nthreads", "1", "--no-nanny", "--local-directory", self.folder
-        return self._start("worker", self.address, *options, ready="Registered to")
+        return self._start("worker", self.address, *options, ready="Registered to", **env)
