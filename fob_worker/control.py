@@ -81,6 +81,12 @@ def connect(project: Project) -> socket.socket | None:
     return connection
 
 
+def is_running(project: Project) -> bool:
+    if connection := connect(project):
+        connection.close()
+    return connection is not None
+
+
 def _exchange(connection: socket.socket, operation: str, arguments: dict[str, Any]) -> Any:
     with connection, connection.makefile("rb") as replies:
         try:

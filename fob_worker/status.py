@@ -25,6 +25,11 @@ def stations_of(project: Project, profile: str | None, line: str) -> list[str]:
     return codes or [station.short_code for station in known_definitions(project, profile).on_line(line)]
 
 
+def gathering(project: Project, profile: str | None) -> list[str]:
+    """The stations that gather by parent."""
+    return [str(station.get("short_code")) for station in station_files(project, profile) if station.get("gather")]
+
+
 def count(project: Project, stations: list[str]) -> Counts:
     return {code: census.counts(project, code) for code in stations}
 
@@ -40,3 +45,7 @@ def table(counts: Counts) -> str:
     ]
     header = ["STATION", *(name.upper() for name in BINS[:-1]), "(DONE)"]
     return terminal.table(header, [*rows, ["live", *live(counts).values(), None]])
+
+
+def with_notes(text: str, notes: list[str]) -> str:
+    return "\n".join([text, "", *map(terminal.inert, notes)]) if notes else text

@@ -3,8 +3,10 @@
 import contextlib
 import resource
 import threading
+import time
 from typing import Self
 
+from fob_worker.actions.clearing import Pruner
 from fob_worker.link import open_link
 from fob_worker.runners import Forking
 from lib_worker.bins.recovery import WorkerLock
@@ -33,6 +35,8 @@ class Worker:
             stack.callback(self.link.stop, _REMOTE_DELIVERY_SECONDS if self.link.remote else _DELIVERY_SECONDS)
             self.floor = Floor(project, self.link)
             stack.callback(self.floor.close)
+            self._pruner = Pruner(self.floor)
+            stack.callback(self._pruner.close)
             self.link.close_interrupted()
             self.floor.load(self._hire(self.forking, settings))
             self._closing = stack.pop_all()
@@ -61,6 +65,7 @@ class Worker:
     def upkeep(self) -> None:
         """What a daemon does every few seconds."""
         self.crew.trim()
+        self._pruner.tick(time.monotonic())
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from lib_worker.running.floor import Floor
 log = logging.getLogger("fob.worker")
 
 _DAY = 86400
+_PRUNE_EVERY = 3600.0  # seconds
 _LEDGERS = (
     names.REGISTRY,
     f".ledger/{names.REGISTRY}.index",
@@ -61,14 +63,35 @@ def prune(
     return _delete(floor, books, over, dry_run) | {"spared": len(old) - len(over)}
 
 
-def prune_by_age(floor: Floor) -> None:
-    """What the daemon does for `keep_done_days`."""
-    if any(station.keep_done_days is not None for station in floor.crew.definitions.stations.values()):
+class Pruner:
+    """`keep_done_days` in a daemon: beside its loop, once an hour and whenever the setting changes."""
+
+    def __init__(self, floor: Floor) -> None:
+        self._floor = floor
+        self._ages: dict[str, float] = {}
+        self._due = 0.0
+        self._thread: threading.Thread | None = None
+
+    def tick(self, now: float) -> None:
+        stations = self._floor.crew.definitions.stations
+        ages = {code: each.keep_done_days for code, each in stations.items() if each.keep_done_days is not None}
+        if ages and (now >= self._due or ages != self._ages) and not (self._thread and self._thread.is_alive()):
+            self._ages, self._due = ages, now + _PRUNE_EVERY
+            self._thread = threading.Thread(target=self._prune, name="pruner", daemon=True)
+            self._thread.start()
+
+    def _prune(self) -> None:
         try:
-            for bin, count in prune(floor)["deleted"].items():
+            for bin, count in prune(self._floor)["deleted"].items():
                 log.info("pruned %d from %s", count, bin, extra={"event": "pruned"})
         except (FobError, OSError) as error:
             log.error("Receipts could not be pruned: %s", error, extra={"event": "prune_failed"})
+
+    def close(self) -> None:
+        """Before the floor closes, since a deletion in progress still commits."""
+        if self._thread:
+            self._floor.drain()
+            self._thread.join()
 
 
 def empty_bins(

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from fob_worker.actions import handling
 from fob_worker.actions.handling import Result
@@ -29,11 +30,14 @@ def retry(
     fresh: bool = False,
     repeat_effects: bool = False,
     resolve: str | None = None,
+    result: Any = None,
     dry_run: bool = False,
 ) -> Result:
     """`filters` are `line`, `bin`, `match`, `grep` and `error`, as in a listing."""
     if resolve not in (None, "done", "redo") or (resolve and fresh):
         raise DefinitionError("--resolve takes done or redo, and does not go with --fresh.")
+    if result is not None and resolve != "done":
+        raise DefinitionError("--result is what an action in doubt returned. Give it with --resolve done.")
     if resolve and not ids:
         raise DefinitionError("--resolve says what happened to one action. Name each workpiece that it is true of.")
 
@@ -51,7 +55,7 @@ def retry(
             refuse_repeats(place, unfinished_effects(floor, place))
         if dry_run:
             return Entry("other", [])
-        moves = [_resolution(floor, passage, resolve)] if resolve else []
+        moves = [_resolution(floor, passage, resolve, result)] if resolve else []
         moves.append(handling.logged(passage, "workpiece_retried", {"by": by, "fresh": fresh, "resolve": resolve}))
         discard = [handling.scratch(passage.station_folder)] if fresh else []
         moves += [(passage.progress.folder, spent, False) for spent in discard]
@@ -60,13 +64,13 @@ def retry(
         moves.append((place.folder, f"{passage.station_folder}/input/{place.name}", False))
         return Entry("other", moves, [passage.progress.folder], passage.inputs, discard=discard)
 
-    result = handling.change_each(floor, handling.choose(floor, ids, filters or {}, ["failed"]), entry_for, dry_run)
-    stations = [] if dry_run else handling.stations_in(result["changed"])
+    retried = handling.change_each(floor, handling.choose(floor, ids, filters or {}, ["failed"]), entry_for, dry_run)
+    stations = [] if dry_run else handling.stations_in(retried["changed"])
     for code in set(stations) if resolve else ():
         floor.driver(code).input.refresh(force=True)
         floor.driver(code).poke()
-    result["notes"] = handling.when_it_runs(floor, stations, woken=bool(resolve))
-    return result
+    retried["notes"] = handling.when_it_runs(floor, stations, woken=bool(resolve))
+    return retried
 
 
 def _in_doubt(passage: Passage, fresh: bool) -> bool:
@@ -80,7 +84,7 @@ def _in_doubt(passage: Passage, fresh: bool) -> bool:
     return doubted and last != ["rolled_back"]
 
 
-def _resolution(floor: Floor, passage: Passage, resolve: str) -> Move:
+def _resolution(floor: Floor, passage: Passage, resolve: str, result: Any) -> Move:
     slugs = [entry.slug for entry in floor.crew.definitions.station(passage.station).steps]
     places = [place for place, kind in enumerate(floor.crew.plans[passage.station].kinds) if kind == "workpiece"]
     checkpoint = passage.progress.checkpoint()
@@ -97,7 +101,7 @@ def _resolution(floor: Floor, passage: Passage, resolve: str) -> Move:
         crashes=0,
         scope="workpiece",
         details={},
-        signal={"resolve": resolve, "id": pointer.new_uid()},
+        signal={"resolve": resolve, "id": pointer.new_uid()} | ({} if result is None else {"result": result}),
     )
     return passage.open_progress().stage(WAIT, wait)
 

@@ -1,13 +1,15 @@
 """`fob-worker lines`."""
 
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
 
 from fob_worker import status
-from fob_worker.cli import options
+from fob_worker.cli import options, tending
 from fob_worker.cli.options import Json
 from lib_worker import terminal
+from lib_worker.errors import DefinitionError
 from lib_worker.layout import natural
 
 app = typer.Typer(no_args_is_help=True, help="Run, inspect and check whole lines.")
@@ -31,23 +33,69 @@ def list_lines(as_json: Json = False) -> None:
 
 @app.command()
 def show(line: LineCode, as_json: Json = False) -> None:
-    """Show a line's stations in order."""
+    """Draw a line with its branches."""
+    from fob_worker.cli.drawing import draw
+
     definitions = options.definitions()
     stations = definitions.on_line(line)
     if as_json:
         return terminal.print_json(definitions.lines[line].model_dump() | {"stations": stations})
-    rows = [(each.short_code, each.name, ", ".join(step.slug for step in each.steps)) for each in stations]
-    terminal.say(terminal.table(("STATION", "NAME", "STEPS"), rows))
+    terminal.say(draw(definitions, line))
 
 
 @app.command("status")
-def show_status(line: LineCode, as_json: Json = False) -> None:
-    """Count the workpieces in each bin."""
+def show_status(
+    line: Annotated[str | None, typer.Argument(metavar="[LINE]", help="By default all.", show_default=False)] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Redraw until Ctrl-C.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Count the workpieces in each bin of a line; with no line, say how each line is doing."""
+
+    def text() -> str:
+        return _overview() if line is None else _one_line(line)
+
+    if watch and as_json:
+        raise DefinitionError("--watch draws a table. For a stream of JSON, use `workpieces watch --json`.")
+    if watch:
+        from fob_worker.cli.running import keep_showing
+
+        keep_showing(text)
+    elif not as_json:
+        terminal.say(text())
+    elif line is None:
+        terminal.print_json(_health(None))
+    else:
+        counts = _counts(line)
+        health = next(iter(_health(line)), {"line": line})
+        terminal.print_json(health | {"stations": counts, "live": status.live(counts)})
+
+
+def _counts(line: str) -> status.Counts:
     project = options.project()
-    counts = status.count(project, status.stations_of(project, options.chosen.profile, line))
-    if as_json:
-        return terminal.print_json({"line": line, "stations": counts, "live": status.live(counts)})
-    terminal.say(status.table(counts))
+    return status.count(project, status.stations_of(project, options.chosen.profile, line))
+
+
+def _health(line: str | None) -> list[dict[str, Any]]:
+    from fob_worker.inspection.health import line_health
+
+    project, profile = options.project(), options.chosen.profile
+    outlines, gathering = status.outlines(project, profile), status.gathering(project, profile)
+    codes = sorted({outline.line for outline in outlines if line in (None, outline.line)}, key=natural)
+    return [line_health(project, outlines, code, gathering) for code in codes]
+
+
+def _one_line(line: str) -> str:
+    table = status.table(_counts(line))
+    return (
+        status.with_notes(table, [note for each in _health(line) for note in each["notes"]])
+        if sys.stdout.isatty()
+        else table
+    )
+
+
+def _overview() -> str:
+    rows = [[each[key] for key in ("line", "in_flight", "stuck", "finished", "health")] for each in _health(None)]
+    return terminal.table(("LINE", "IN FLIGHT", "STUCK", "FINISHED", "HEALTH"), rows)
 
 
 @app.command(context_settings=options.TAKES_OVERRIDES)
@@ -90,3 +138,6 @@ def audit(line: LineCode, as_json: Json = False) -> None:
         terminal.say(f"{result.taken_in} taken in{accounted}. {verdict}.")
     if result.findings:
         raise typer.Exit(1)
+
+
+tending.add_to(app, "line")

@@ -37,6 +37,30 @@ def run_and_report(
         raise typer.Exit(1)
 
 
+def keep_showing(text: Callable[[], str]) -> None:
+    """Until Ctrl-C: redrawn on a terminal, and in a pipe printed again whenever it changes."""
+    with contextlib.suppress(KeyboardInterrupt):
+        if sys.stdout.isatty():
+            from rich.live import Live
+            from rich.text import Text
+
+            with Live(Text(""), auto_refresh=False) as live:
+                for shown in _changes(text):
+                    live.update(Text(shown), refresh=True)
+        else:
+            for shown in _changes(text):
+                print(shown, end="\n\n", flush=True)
+
+
+def _changes(text: Callable[[], str]) -> Iterator[str]:
+    before = None
+    while True:
+        began = time.thread_time()
+        if (now := text()) != before:
+            yield (before := now)
+        time.sleep(max(0.5, 5 * (time.thread_time() - began)))
+
+
 @contextlib.contextmanager
 def redrawing(text: Callable[[], str]) -> Iterator[None]:
     """Keep a text up to date on the terminal while the block lasts, at a small share of the time."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lib_worker import jsonio
-from lib_worker.terminal import cut, duration, inert, local_time, table
+from lib_worker.terminal import cut, duration, inert, local_time, some, table
 
 Json = Mapping[str, Any]
 RELATIVES = 20
@@ -121,3 +121,16 @@ def _details(event: Json) -> str:
     return cut(
         ", ".join(f"{key}: {value if isinstance(value, str) else compact(value)}" for key, value in own.items()), 400
     )
+
+
+def replay(report: Json) -> str:
+    changed, parts = report["changed"], []
+    if changed:
+        rows = [(each["id"], each["before"], each["now"], cut(some(each["how"], 3), _VALUE_WIDTH)) for each in changed]
+        parts += [table(("WORKPIECE", "BEFORE", "NOW", "HOW"), rows), ""]
+    parts.append(f"{report['replayed']} replayed at {report['station']}; {len(changed)} would come out differently.")
+    if count := report["outcome_only"]:
+        parts.append(f"Of {count}, no copy from after the station is left, so only the outcome was compared.")
+    if undecided := [f"{each['id']} ({cut(each['why'])})" for each in report["undecided"]]:
+        parts.append(inert(f"No verdict on {some(undecided)}."))
+    return "\n".join(parts)

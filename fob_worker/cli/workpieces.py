@@ -102,6 +102,9 @@ def retry(
     resolve: Annotated[
         str | None, typer.Option(metavar="done|redo", help="Whether a workflow's action in doubt took effect.")
     ] = None,
+    returned: Annotated[
+        str | None, typer.Option("--result", metavar="JSON", help="With --resolve done: what that action returned.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which would be retried.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -109,8 +112,9 @@ def retry(
     filters = {"line": line, "bin": bin, "match": match, "grep": grep, "error": error}
     given = {"ids": ids or [], "filters": filters, "by": _login(), "repeat_effects": repeat_effects, "dry_run": dry_run}
     if station is None:
-        result = options.ask("retry", fresh=fresh, resolve=resolve, **given)
-    elif resolve:
+        value = None if returned is None else _json("--result", returned)
+        result = options.ask("retry", fresh=fresh, resolve=resolve, result=value, **given)
+    elif resolve or returned:
         raise DefinitionError("--resolve goes on where a workpiece failed, and --from starts it again. Give one.")
     else:
         result = options.ask("retry_from", station=station, **given)
@@ -145,11 +149,7 @@ def signal(
     as_json: Json = False,
 ) -> None:
     """Wake a waiting workpiece."""
-    try:
-        value = jsonio.plain(json.loads(data))
-    except (ValueError, RecursionError) as error:
-        raise DefinitionError(f"""--data is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
-    _report("Signalled", options.ask("signal", id=id, data=value, by=_login()), as_json)
+    _report("Signalled", options.ask("signal", id=id, data=_json("--data", data), by=_login()), as_json)
 
 
 @app.command()
@@ -193,6 +193,13 @@ def rollback(
         return terminal.print_json(result)
     said = f"Rolled back {result['id']} at {', '.join(result['stations'])}."
     terminal.say(terminal.inert(" ".join([said, *result["notes"]])))
+
+
+def _json(flag: str, text: str) -> Any:
+    try:
+        return jsonio.plain(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise DefinitionError(f"""{flag} is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
 
 
 def _login() -> str:

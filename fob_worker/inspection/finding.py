@@ -84,9 +84,13 @@ class Finder:
             found.setdefault(stem(place.name), []).append(place)
         return found
 
+    def alike(self, key: str) -> list[Found]:
+        """The folders whose name has this stem."""
+        return self._by_stem.get(key, [])
+
     def identified(self, id: str, uid: str, name: str = "") -> Located:
         """`name` is that of one of its folders, which someone may have changed."""
-        alike = [place for key in {stem(id), stem(name)} for place in self._by_stem.get(key, ())]
+        alike = [place for key in {stem(id), stem(name)} for place in self.alike(key)]
         return Located(id, uid, [place for place in alike if pointer.identify(place.folder)["uid"] == uid])
 
     def around(self, place: Found) -> Located:
@@ -123,7 +127,7 @@ class Finder:
     def _named(self, text: str) -> list[Found]:
         if "/" in text:
             return self._addressed(text)
-        alike = self._by_stem.get(stem(text), [])
+        alike = self.alike(stem(text))
         if named := [p for p in alike if text in (p.name, pointer.identify(p.folder)["workpiece_id"])]:
             return named
         # A uid, or the id of a folder that was named by hand: only the pointers can tell.

@@ -24,9 +24,11 @@ _ENDS = {"station_complete": "complete", "station_failed": "failed", "workpiece_
 _GOES_ON = {"station_started": "working", "station_resumed": "working", "station_waiting": "waiting"}
 
 
-def story(project: Project, text: str, uid: str | None = None, relatives: int | None = 200) -> Json:
+def story(
+    project: Project, text: str, uid: str | None = None, relatives: int | None = 200, *, finder: Finder | None = None
+) -> Json:
     """`text` is an id, a uid or an address. With `uid` it is the id, as in the links between relatives."""
-    finder = Finder(project)
+    finder = finder or Finder(project)
     located = finder.identified(text, uid) if uid else finder.find(text)
     with contextlib.closing(Fates(project)) as fates:
         fate = fates.get(located.uid) or {}

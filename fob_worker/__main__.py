@@ -1,0 +1,3 @@
+from fob_worker.cli import main
+
+main()
