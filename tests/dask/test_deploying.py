@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 
+import psycopg
 import pytest
 
 from fob_orc.rules import Orchestrator
@@ -76,7 +77,11 @@ def backup(request, tmp_path):
         yield live, lambda: subprocess.run([need("sqlite3"), live, f".backup '{copy}'"], check=True) and copy
         return
     with rig.postgres("fsync=off") as new_database:
-        live, copy, dump = new_database(), new_database(), tmp_path / "fob.dump"
+        with psycopg.connect(new_database(), autocommit=True) as connection:  # the rig's own are only schemas
+            connection.execute("CREATE DATABASE live")
+            connection.execute("CREATE DATABASE copy")
+            live, copy = (f"postgresql://fob@/{name}?host={connection.info.host}" for name in ("live", "copy"))
+        dump = tmp_path / "fob.dump"
 
         def restore():
             subprocess.run([need("pg_dump"), "--format=custom", f"--file={dump}", live], check=True)
