@@ -1,30 +1,37 @@
-"""`fob-orc serve`: the API and the scheduler in one process."""
+"""`fob-orc serve`: the API, the pages and the scheduler in one process."""
 
 import logging
+import os
 import signal
 import socket
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from fob_orc.api import create_app
+from fob_orc.pages import listening, views
+from fob_orc.pages.logins import LocalKeys
+from fob_orc.pages.site import Site
 from fob_orc.rules import Orchestrator
 from fob_orc.scheduler import scheduling
-from lib_worker.errors import FobError
 from lib_worker.terminal import inert
+
+_API = ("api", "healthz", "openapi.json")
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, orchestrator: Orchestrator) -> None:
+    def __init__(self, orchestrator: Orchestrator, host: str, port: int) -> None:
         self._app, self._bell = create_app(orchestrator), orchestrator.database.bell
-        options = uvicorn.Config(
-            self._app,
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            timeout_keep_alive=30,
-            timeout_graceful_shutdown=10,
-        )
-        super().__init__(options)
+        site = Site(LocalKeys(orchestrator, self._app.state.gate), host, port, os.environ)
+        site.page("/", lambda visit: visit.go("/stations"))
+        views.add_to(site)
+        pages = site.application()
+
+        async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+            for_api = scope["type"] != "http" or scope["path"][1:].partition("/")[0] in _API
+            await (self._app if for_api else pages)(scope, receive, send)
+
+        super().__init__(uvicorn.Config(dispatch, timeout_graceful_shutdown=10, **listening.OPTIONS))
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._app.state.closing = True
@@ -32,27 +39,18 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise FobError(f"Cannot listen on {host}:{port}: {error.strerror}. Give another --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 def serve(orchestrator: Orchestrator, host: str, port: int) -> None:
     """Until SIGTERM or Ctrl-C."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    server = _Server(orchestrator)
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, server.handle_exit)  # uvicorn raises the signal again once it has stopped
-    with _listen(host, port) as listener, scheduling(orchestrator):
-        print(inert(f"database {orchestrator.database.name}"))
-        if not orchestrator.keys.list()["data"]:
-            print("There are no keys yet. Run `fob-orc keys create NAME --role admin` with the same --database.")
-        if not host.startswith("127.") and host not in ("::1", "localhost"):
-            print("Keys travel unencrypted to this address. Put a proxy with TLS in front of it.")
-        address = f"[{host}]" if ":" in host else host
-        print(f"orchestrator ready at http://{address}:{listener.getsockname()[1]}", flush=True)
-        server.run([listener])
+    with listening.listen(host, port) as listener:
+        server = _Server(orchestrator, host, listener.getsockname()[1])
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, server.handle_exit)  # uvicorn raises the signal again once it has stopped
+        with scheduling(orchestrator):
+            print(inert(f"database {orchestrator.database.name}"))
+            if not orchestrator.keys.list()["data"]:
+                print("There are no keys yet. Run `fob-orc keys create NAME --role admin` with the same --database.")
+            if not listening.is_loopback(host):
+                print(listening.UNENCRYPTED)
+            print(f"orchestrator ready at {listening.address(host, listener)}", flush=True)
+            server.run([listener])

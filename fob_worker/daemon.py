@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import os
+import socket
 import threading
 import time
 from collections import deque
@@ -11,6 +12,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fob_worker import control
+from fob_worker.monitoring.oversight import Oversight
+from fob_worker.pages import serving
 from fob_worker.stopping import Signals
 from fob_worker.watching import Watcher
 from fob_worker.worker import Worker
@@ -29,11 +32,11 @@ _UPKEEP_EVERY = 1.0
 _RECHECK_EVERY = 5.0  # for stations that cannot run: what they lack, such as a flow file, may have come
 
 
-def start(project: Project, profile: str | None, port: int | None) -> None:
+def start(project: Project, profile: str | None, host: str, port: int | None) -> None:
     with Signals().counting() as signals:
         sources = _sources(project, [])
-        with Worker(project, profile) as worker:
-            Daemon(worker, sources).serve(signals, port)
+        with Worker(project, profile) as worker, serving.listen(host, port) as listener:
+            Daemon(worker, sources).serve(signals, host, listener)
     log.info("worker stopped", extra={"event": "worker_stopped"})
 
 
@@ -51,16 +54,18 @@ class Daemon:
         self._recheck_at = 0.0
         self._reloading = threading.Lock()
 
-    def serve(self, signals: Signals, port: int | None) -> None:
+    def serve(self, signals: Signals, host: str, listener: socket.socket) -> None:
         worker = self.worker
         worker.crew.warm_up(len(worker.crew.plans))
         with contextlib.ExitStack() as stack:
+            oversight = stack.enter_context(Oversight(self.floor))
             worker.link.start(self)
             log.info(
                 "%s, reporting to %s", worker.project.root, worker.link.description, extra={"event": "worker_started"}
             )
             self._announce()
             stack.enter_context(control.serving(worker.project, self._command))
+            stack.enter_context(serving.serving(worker, oversight.monitor, host, listener))
             watcher = stack.enter_context(contextlib.closing(Watcher(self.floor)))
             stack.callback(signals.drain, self.floor)
             self.floor.open()
@@ -74,6 +79,7 @@ class Daemon:
                     self._pick_up_edits()
                     watcher.update()
                     worker.upkeep()
+                    oversight.upkeep()
                     upkeep_at = time.monotonic() + max(_UPKEEP_EVERY, min(500 * (time.thread_time() - began), 5))
                 time.sleep(_TICK)
         if self._refusal:

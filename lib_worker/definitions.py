@@ -150,6 +150,20 @@ class Line(Definition):
     location: str = Field("local", min_length=1)
 
 
+class Alerts(Definition):
+    webhook: str
+    oldest_seconds: Seconds | None = None
+    burst_seconds: Seconds = 10
+    quiet_seconds: Seconds = 300
+
+    @field_validator("webhook")
+    @classmethod
+    def _is_an_address(cls, text: str) -> str:
+        if not re.fullmatch(r"(https?://[^/\s]|\{\{\s*env\.).*", text):
+            raise ValueError("write an address that starts with https:// or http://, or {{env.NAME}}")
+        return text
+
+
 class WorkerSettings(Definition):
     """`.orchestrator/worker.json`."""
 
@@ -157,6 +171,7 @@ class WorkerSettings(Definition):
     steps: list[str] = ["src/steps"]
     limits: dict[Code, Annotated[str, AfterValidator(_rate)]] = {}
     dask: str | None = None
+    alerts: Alerts | None = None
 
     @classmethod
     def load(cls, project: Project) -> "WorkerSettings":
