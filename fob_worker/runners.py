@@ -27,6 +27,11 @@ class Forking:
 
     def __init__(self, project: Project) -> None:
         self.environment = project.environment()
+        for name, value in self.environment.items():
+            try:
+                os.fsencode(name + value)
+            except UnicodeEncodeError:
+                raise FobError(f".env: this locale cannot hold the value of {name}. Set LC_ALL=C.UTF-8.") from None
         self._socket, theirs = socket.socketpair()
         self._handover, their_handover = socket.socketpair()
         self._socket.settimeout(_IMPORT_LIMIT)

@@ -160,10 +160,6 @@ class Committer:
 
 def _input_gone(entry: Entry) -> InputGone | None:
     for folder, _, inode in entry.inputs:
-        try:
-            if os.lstat(folder).st_ino == inode:
-                continue
-        except OSError:
-            pass
-        return InputGone(f"{os.path.basename(folder)} was moved away while it was being worked on.")
+        if disk.inode(folder) != inode:
+            return InputGone(f"{os.path.basename(folder)} was moved away while it was being worked on.")
     return None

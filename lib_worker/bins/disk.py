@@ -16,7 +16,8 @@ StrPath = str | os.PathLike[str]
 
 SMALL_FILE = 1 << 16
 _SYNCFS_FROM = 8  # folders; below it, fsync spares us waiting for other programs' writes
-_LITTLE_ROOM = 1 << 18
+_LITTLE_ROOM = 4 << 20  # bytes; a writer that fails and cleans up leaves the disk a little less than full
+_KEPT_FROM_ROOT = 4096  # blocks that ext4 counts as free, and gives to nobody
 _FICLONE = 0x40049409
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -42,8 +43,9 @@ def no_room() -> OSError:
 def is_nearly_full(folder: StrPath) -> bool:
     with contextlib.suppress(OSError):
         status = os.statvfs(folder)
-        blocks = status.f_bavail if os.geteuid() else status.f_bfree
-        return blocks * status.f_frsize < _LITTLE_ROOM or (status.f_files > 0 and status.f_favail < 16)
+        blocks = status.f_bavail if os.geteuid() else max(status.f_bavail, status.f_bfree - _KEPT_FROM_ROOT)
+        little = min(_LITTLE_ROOM // status.f_frsize, status.f_blocks // 16)
+        return blocks < little or (status.f_files > 0 and status.f_favail < 16)
     return False
 
 
@@ -210,6 +212,13 @@ def free_name(path: str) -> str:
 
 def exists(path: StrPath) -> bool:
     return os.access(path, os.F_OK, follow_symlinks=False)
+
+
+def inode(path: StrPath) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return None
 
 
 def remove(path: StrPath) -> None:

@@ -46,14 +46,17 @@ def append_at(path: str, offset: int, data: bytes) -> None:
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         size = os.fstat(fd).st_size
-        if not offset <= size <= offset + len(data):  # edited since, so nothing of it may be written over
-            offset = size
-        if offset and os.pread(fd, 1, offset - 1) != b"\n":
-            data = b"\n" + data
+        added = _on_a_new_line(fd, offset, data)
+        if not offset <= size <= offset + len(added):  # edited since, so nothing of it may be written over
+            offset, added = size, _on_a_new_line(fd, size, data)
         os.lseek(fd, offset, os.SEEK_SET)
-        disk.write_all(fd, data)
+        disk.write_all(fd, added)
     finally:
         os.close(fd)
+
+
+def _on_a_new_line(fd: int, offset: int, data: bytes) -> bytes:
+    return b"\n" + data if offset and os.pread(fd, 1, offset - 1) != b"\n" else data
 
 
 def _stored(key: str) -> bytes:

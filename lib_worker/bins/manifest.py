@@ -79,9 +79,9 @@ class Manifest(NamedTuple):
             ledger.append_at(path, offset, text.encode())
             changed.update((path, os.path.dirname(path)))
         for moves, inputs, sources in self.entries:
-            strangers = {f"{folder}/" for folder, uid, _ in inputs if again and pointer.identify(folder)["uid"] != uid}
+            strangers = _strangers(moves, inputs) if again else ()
             for number, (source, target, replace) in enumerate(moves):
-                if not (strangers and f"{source}/".startswith(tuple(strangers))):
+                if not (strangers and f"{source}/".startswith(strangers)):
                     faults.point("apply.move")
                     if placed := _move(source, target, replace):
                         moved.append((source, placed))
@@ -93,6 +93,17 @@ class Manifest(NamedTuple):
                 _remove_source(path, taken, again)
                 changed.add(path.rpartition("/")[0])
         return changed
+
+
+def _strangers(moves: Sequence[Move], inputs: Sequence[tuple[str, str, int]]) -> tuple[str, ...]:
+    """The inputs' places that now hold something else: a newcomer, or the published copy, sent back for more work."""
+    # The inode alone cannot tell, since a project that was restored from a backup has new ones throughout.
+    finished = not (moves and disk.exists(moves[-1][0]))
+    return tuple(
+        f"{folder}/"
+        for folder, uid, inode in inputs
+        if pointer.identify(folder)["uid"] != uid or (finished and disk.inode(folder) != inode)
+    )
 
 
 def _move(source: str, target: str, replace: bool) -> str | None:
@@ -144,6 +155,7 @@ class ManifestFile:
 
     def read(self, root: str) -> Manifest | None:
         """The manifest that a crash left. A torn one was never begun on, and counts as none."""
+        disk.sync_fd(self._fd)  # a killed worker may not have, and a power cut must not take back what we act on
         with open(self._fd, "rb", closefd=False) as file:
             file.seek(0)
             checksum, _, data = file.readline().rstrip(b"\n").partition(b" ")

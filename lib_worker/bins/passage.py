@@ -126,9 +126,15 @@ class Passage:
         if fingerprint(self.folder, checkpoint["input"])[1] != checkpoint["input"][1]:
             raise pointer.Damaged(f"Its files were edited after some steps had finished with them. {START_AFRESH}")
         if not os.path.isdir(self.progress.work):
-            raise pointer.Damaged(f"The working copy of its checkpoint is gone. {START_AFRESH}")
-        log = pointer.read_log(self.progress.work) or self.current_log()
+            if pointer.identify(self.work)["uid"] != self.pointer["uid"]:
+                raise pointer.Damaged(f"The working copy of its checkpoint is gone. {START_AFRESH}")
+            disk.rename(self.work, self.progress.work)  # a full disk kept it from being put back
+        log = pointer.continued(self.current_log(), self.progress.work)
         disk.write(f"{self.progress.work}/{names.LOG}", log + self.event("station_resumed", {"attempt": self.attempt}))
+        # A try that was cut short on its way to the commit may have torn this. The checkpoint has what it adds.
+        disk.remove(outputs := f"{self.progress.work}/{names.OUTPUTS}")
+        if disk.exists(f"{self.folder}/{names.OUTPUTS}"):
+            disk.copy_file(f"{self.folder}/{names.OUTPUTS}", outputs)
         disk.remove(self.work)
         disk.rename(self.progress.work, self.work)
         self.resumed = checkpoint
@@ -150,8 +156,9 @@ class Passage:
         return pointer.log_line(self.station, self.run, event, fields)
 
     def current_log(self) -> bytes:
-        """The whole log so far: that of earlier tries here, or else the input's."""
-        return (self.has_progress and pointer.read_log(self.progress.folder)) or pointer.read_log(self.folder)
+        """The whole log so far: the input's, and that of earlier tries here."""
+        log = pointer.read_log(self.folder)
+        return pointer.continued(log, self.progress.folder) if self.has_progress else log
 
     def put_back(self) -> None:
         """End a try that came to no verdict: keep the working copy only if a checkpoint needs it."""
@@ -171,7 +178,7 @@ class Passage:
                 disk.remove(progress.work)
                 disk.rename(self.work, progress.work)
         try:
-            log = pointer.read_log(progress.work) or self.current_log()
+            log = pointer.continued(self.current_log(), progress.work)
         except OSError as error:
             if disk.is_full(error):
                 raise

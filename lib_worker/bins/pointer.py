@@ -84,3 +84,22 @@ def read_log(folder: str) -> bytes:
     except FileNotFoundError:
         return b""
     return data if data.endswith(b"\n") or not data else data + b"\n"
+
+
+def continued(log: bytes, folder: str) -> bytes:
+    """`log`, with what a copy of it in `folder` has added. That copy was never committed, so it is not trusted.
+
+    A fault can leave it short, torn or with a hole, or saying that a station completed which then did not.
+    """
+    known = set(log.splitlines(keepends=True))
+    added = [line for line in read_log(folder).splitlines(keepends=True) if line not in known and b"\0" not in line]
+    while added and _event_of(added[-1]) in (None, "station_complete"):
+        added.pop()
+    return log + b"".join(added)
+
+
+def _event_of(line: bytes) -> Any:
+    try:
+        return json.loads(line)["event"]
+    except (ValueError, TypeError, KeyError):
+        return None

@@ -1,18 +1,21 @@
 """Taking over a project's bins: the lock, the format, and whatever a crash left half done."""
 
 import fcntl
+import logging
 import os
 import time
 from pathlib import Path
 
 from lib_worker import faults
-from lib_worker.bins import disk, names
+from lib_worker.bins import disk, names, pointer
 from lib_worker.bins.commit import finish
 from lib_worker.bins.manifest import ManifestFile
 from lib_worker.bins.passage import Passage
 from lib_worker.errors import FobError, check_format
 from lib_worker.project import Project
 from lib_worker.reports import Reporter
+
+log = logging.getLogger("fob.bins")
 
 FORMAT = 1
 """Of everything under temp/stations: bins, ledgers, checkpoints and the manifest."""
@@ -107,5 +110,22 @@ def _clear_staged(station_folder: str) -> None:
     doing = f"{station_folder}/doing"
     for name in os.listdir(doing) if os.path.isdir(doing) else ():
         faults.point("recovery.put_back")
-        Passage(station_folder, name, None).put_back()
+        passage = Passage(station_folder, name, None)
+        if name.startswith(".") or _is_a_copy(passage):
+            passage.put_back()
+        else:
+            disk.make_folder(f"{station_folder}/{names.KEPT}")
+            kept = disk.place(passage.work, f"{station_folder}/{names.KEPT}/stray-{names.safe_id(name)}")
+            message = "doing/%s is not a copy of anything in input. It is now %s; move it to input if it is wanted."
+            log.warning(message, name, kept, extra={"event": "stray_kept", "station": passage.station})
     disk.remove(f"{station_folder}/{names.STAGING}")
+
+
+def _is_a_copy(passage: Passage) -> bool:
+    """Whether deleting what is in `doing` loses nothing. Someone may have moved the only copy there."""
+    if not passage.present():
+        return False
+    try:
+        return bool(pointer.read_pointer(passage.work)[0]["uid"] == passage.pointer["uid"])
+    except pointer.Damaged:
+        return True  # half made

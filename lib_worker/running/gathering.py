@@ -75,6 +75,7 @@ def _gather(run: "StationRun", place: int, gathering: Gathering) -> list[FobErro
         disk.write_durably(f"{progress.folder}/{PINNED}", jsonio.encode(pin))
         ending = run.shift.see_through(run.assignment(), ("gather", place, gathering), lambda: False)
         if ending.how != "ok":
+            run.await_commits()  # a runner can die after handing in the very copies that would be put back
             for name in members:
                 Passage(driver.folder, name, run.run.id).put_back()
         try:

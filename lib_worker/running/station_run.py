@@ -216,15 +216,15 @@ class StationRun:
                 return error
         self._put_back(task)
         if how == "error":
-            return FobError(f"A workpiece could be neither worked on nor failed: {value['message']}")
+            return FobError(value["message"])
         return disk.no_room() if how == "full" else None
 
     def _put_back(self, task: Task) -> None:
-        if task.names:
+        for name in task.names:  # a runner that was killed may have got further than we had heard
             with contextlib.suppress(OSError):  # recovery will, if the disk does not let us
-                Passage(self.driver.folder, task.names[0], self.run.id).put_back()
-            self.driver.claims.settle(task.names[0])
-            self.driver.input.release(task.names)
+                Passage(self.driver.folder, name, self.run.id).put_back()
+            self.driver.claims.settle(name)
+        self.driver.input.release(task.names)
 
     # What runners ask for.
 
@@ -268,28 +268,27 @@ class StationRun:
 
     def settled(self, entries: Sequence[Entry], error: Exception | None) -> None:
         driver = self.driver
+        by_entry = [
+            [folder.rpartition("/")[2] for folder, _, _ in entry.inputs if folder.startswith(driver.input_prefix)]
+            for entry in entries
+        ]
+        names = [name for own in by_entry for name in own]
         try:
             if not error:
                 done, failed = _counts(entries)
                 self.run.done_count += done
                 self.run.failed_count += failed
                 self.progressed = True
-            names = []
-            for entry in entries:
-                own = [
-                    folder.rpartition("/")[2] for folder, _, _ in entry.inputs if folder.startswith(driver.input_prefix)
-                ]
-                names += own
-                if not error:
+                for entry, own in zip(entries, by_entry, strict=True):
                     self._tidy(entry, own)
-                elif not isinstance(error, Abandoned):
-                    for name in own:
-                        Passage(driver.folder, name, self.run.id).put_back()
-            for name in names:
-                driver.claims.settle(name)
+            elif not isinstance(error, Abandoned):
+                for name in names:
+                    Passage(driver.folder, name, self.run.id).put_back()
         except OSError as failure:
             error = error or failure
         finally:
+            for name in names:
+                driver.claims.settle(name)
             driver.input.release(names)
             with self._commits:
                 if isinstance(error, InputGone):
