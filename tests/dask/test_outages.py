@@ -90,7 +90,7 @@ def test_an_unreachable_cluster_leaves_workpieces_in_input_and_says_so(site, tmp
         site.write(".orchestrator/worker.json", {"dask": address})
         fill(site, tmp_path / "gate", executor="dask")
         said = site.run(code=1).stderr
-    assert f"The Dask scheduler at {address} cannot be reached" in said and "wait in `input`" in said
+    assert f"L1: The Dask scheduler at {address} cannot be reached" in said and "wait in `input`" in said
     assert "Traceback" not in said
     assert (site.bin("L1/input"), site.bin("L1/doing"), site.bin("L1/failed")) == (NAMES, [], [])
     records = json.loads(site.orc("work-records", "list", "--json").stdout)
