@@ -74,6 +74,8 @@ def _parse(content: bytes, shown: str) -> Document:
             message += ". Between { } or [ ], put quotes round a value that holds ${...}"
         elif "'\\t'" in message:
             message += ". Indent with spaces"
+        elif b"```" in content and "'`'" in message:
+            message += ". Remove the ``` lines round pasted text"
         elif "\N{NO-BREAK SPACE}".encode() in content:
             message += ". The file holds no-break spaces, as pasted text often does; type plain ones"
         raise _mistake(shown, error.problem_mark or error.context_mark, message) from None

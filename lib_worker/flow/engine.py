@@ -53,7 +53,8 @@ def run(
     if not history.past.beginning:
         rollback.clear_other_jobs(history, ctx)
         about = {"id": ctx.work_record.id, "station": ctx.station, "workpiece": workpiece and workpiece.id}
-        history.add({"run": about, "stages": list(flow.stages)}, keep=True)
+        graph = {name: sorted(stage.after | {other for other, _ in stage.reads}) for name, stage in flow.stages.items()}
+        history.add({"run": about, "stages": graph}, keep=True)
     beginning = history.past.beginning or {}
     blobs = BlobFolder(workpiece.path, (workpiece.path, ctx.state_dir)) if workpiece else BlobFolder(Path.cwd())
     with contextlib.closing(Pool(ctx, workpiece, flow.concurrency)) as pool:

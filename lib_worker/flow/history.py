@@ -2,7 +2,7 @@
 
 | Entry | Says |
 |---|---|
-| `run`, `stages` | The flow began |
+| `run`, `stages` | The flow began; each stage with those that it depends on |
 | `stage`, `state` | Where a stage stands; only for those who look |
 | `job`, `emit`, `value` | A job emitted a value |
 | `job`, `status`, ... | How a job's last try ended: the fields of `Outcome` |

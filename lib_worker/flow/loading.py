@@ -21,7 +21,8 @@ from lib_worker.flow.document import Document, Place
 from lib_worker.flow.expressions import Text, parse_text
 from lib_worker.flow.model import Each, Flow, Script, Stage
 from lib_worker.flow.schema import EachFields, FlowFields, JobFields, StageFields
-from lib_worker.flow.scripts import PARAMETERS, parameter_mistake
+from lib_worker.flow.scripts import PARAMETERS
+from lib_worker.parameters import cannot_fill
 from lib_worker.project import Project
 from lib_worker.steps import Step
 
@@ -89,7 +90,7 @@ def _main_parameters(content: bytes, path: str) -> tuple[str, ...]:
             required += [each for each, default in zip(named, node.args.kw_defaults, strict=True) if default is None]
             for each in required:
                 if each.arg not in PARAMETERS and not node.decorator_list:
-                    raise ValueError(parameter_mistake(each.arg))
+                    raise ValueError(cannot_fill("main", each.arg, PARAMETERS))
             return tuple(each.arg for each in plain + named)
     if "main" not in symtable.symtable(ast.unparse(tree), path, "exec").get_identifiers():
         raise ValueError("it has no main. Put its work in `def main(input):`")

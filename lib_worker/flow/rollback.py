@@ -1,7 +1,6 @@
 """`workpieces rollback` for a flow: undo the workflows that it has called, the latest first."""
 
 import filecmp
-import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from lib_worker.bins.progress import Progress
 from lib_worker.context import Context
 from lib_worker.errors import FobError
 from lib_worker.flow.history import FILE, History
+from lib_worker.parameters import asked_by
 from lib_worker.steps import PARAMETERS, call_by_name
 from lib_worker.workpiece import Workpiece
 
@@ -41,10 +41,10 @@ def without_secrets(config: Any, flow_input: Any, mask: Callable[[str], str]) ->
 
 
 def roll_back(flow_input: Any, ctx: Context, workpiece: Workpiece | None) -> dict[str, Any]:
-    """What each job's rollback returned, by the job's name. One that fails does not stop the others."""
+    """What each job's rollback returned, and their `notes`. One that fails does not stop the others."""
     history = History(ctx.state_dir, ctx.checkpoint)
     if not history.past.undoable:
-        return {}
+        return {"jobs": {}, "notes": []}
     # First, so that no crash leaves the flow believing in a result that has been undone.
     history.begin_again()
     history.commit()
@@ -55,7 +55,7 @@ def roll_back(flow_input: Any, ctx: Context, workpiece: Workpiece | None) -> dic
             if not step.rollback:
                 raise FobError(f"the step {step.slug} no longer has a rollback")
             config = step.validate_config(_replaced(job["config"], list(_texts(flow_input))))
-            wanted = [name for name in inspect.signature(step.rollback).parameters if name in PARAMETERS]
+            wanted = asked_by(f"the rollback of {step.slug}", step.rollback, PARAMETERS)
             offered = {"ctx": ctx.scoped(key), "workpiece": workpiece, "config": config}
             results[job["of"]] = call_by_name(step.rollback, wanted, offered)
         except Exception as error:
@@ -64,7 +64,8 @@ def roll_back(flow_input: Any, ctx: Context, workpiece: Workpiece | None) -> dic
             problems.append(f"stage {job['of']}: {error}")
     if problems:
         raise FobError(" ".join(problems))
-    return results
+    said = {name: result.get("notes", ()) for name, result in results.items() if isinstance(result, dict)}
+    return {"jobs": results, "notes": [f"Stage {name}: {note}" for name, notes in said.items() for note in notes]}
 
 
 def is_from_last_pass(ctx: Context, workpiece: Workpiece) -> bool:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lib_worker import jsonio
-from lib_worker.errors import FobError, did_you_mean
+from lib_worker.errors import FobError
 from lib_worker.flow.network import Guard
+from lib_worker.parameters import asked_by
 from lib_worker.steps import finish
 
 if TYPE_CHECKING:
@@ -18,11 +19,6 @@ if TYPE_CHECKING:
 
 PARAMETERS = ("input", "emit", "log", "http", "workpiece", "ctx")
 HTTP_TIMEOUT_SECONDS = 30
-
-
-def parameter_mistake(name: str) -> str:
-    hint = did_you_mean(name, PARAMETERS) or f" It may ask for {', '.join(PARAMETERS)}."
-    return f"main has the parameter {name!r}, which fob cannot fill.{hint}"
 
 
 @functools.cache
@@ -34,7 +30,7 @@ def certificates() -> "ssl.SSLContext":
 
 
 @functools.cache
-def _main(path: str) -> tuple[Callable[..., Any], list[str]]:
+def _main(path: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
     # Under a name of its own: a script called email.py or select.py must not stand in for Python's.
     module = types.ModuleType(f"flow_script_{os.path.basename(path).removesuffix('.py')}")
     module.__file__ = path
@@ -44,12 +40,7 @@ def _main(path: str) -> tuple[Callable[..., Any], list[str]]:
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec")
     exec(code, vars(module))
-    asked = inspect.signature(module.main).parameters
-    for name, each in asked.items():
-        optional = each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        if name not in PARAMETERS and not optional:
-            raise FobError(parameter_mistake(name))
-    return module.main, [name for name in asked if name in PARAMETERS]
+    return module.main, asked_by("main", module.main, PARAMETERS)
 
 
 def as_json(value: Any, verb: str) -> Any:

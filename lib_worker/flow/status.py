@@ -14,10 +14,12 @@ def describe(state_dir: Path) -> dict[str, Any] | None:
     if not (state_dir / FILE).is_file():
         return None
     stages: dict[str, tuple[str, str]] = {}
+    after: dict[str, list[str]] = {}
     jobs: dict[str, tuple[str, str, str]] = {}
     for entry in journal.read(state_dir / FILE):
         if "stages" in entry:
-            stages, jobs = dict.fromkeys(entry["stages"], ("pending", "")), {}
+            after = entry["stages"]
+            stages, jobs = dict.fromkeys(after, ("pending", "")), {}
         elif "stage" in entry:
             stages[entry["stage"]] = entry["state"], entry["error"]
         elif entry.get("name"):
@@ -37,4 +39,5 @@ def describe(state_dir: Path) -> dict[str, Any] | None:
     if unfinished := [list(job) for job in jobs.values() if job[1] != "done"]:
         title = "Jobs not done" + (f" (the first {MAX_ROWS} of {len(unfinished)})" if unfinished[MAX_ROWS:] else "")
         tables.append({"title": title, "columns": ["Job", "Status", "Reason"], "rows": unfinished[:MAX_ROWS]})
-    return {"backend": "flow", "tables": tables}
+    graph = [{"name": name, "state": state, "after": after.get(name, [])} for name, (state, _) in stages.items()]
+    return {"backend": "flow", "tables": tables, "graph": graph[:MAX_ROWS]}

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lib_worker import jsonio
 from lib_worker.bins import disk, names
-from lib_worker.errors import DefinitionError, did_you_mean
+from lib_worker.errors import DefinitionError
 from lib_worker.keeper import Keeper
 from lib_worker.outcomes import Fail, Wait
+from lib_worker.parameters import asked_by
 from lib_worker.pipeline import status, store
 from lib_worker.pipeline.queues import Pipeline
 from lib_worker.pipeline.shift import Surroundings
@@ -69,6 +70,15 @@ def _begin_run(pipeline: Pipeline, ctx: "Context") -> None:
             store.revive(db, pipeline.clock())
 
 
+def _forgive_interruption(pipeline: Pipeline, attempt: int) -> None:
+    """A runner's crash raises the attempt. Without that, it was the worker that died, which is no item's fault."""
+    with pipeline.database.writing() as db:
+        if rise := attempt - store.counters(db, "").get("attempt", 0):
+            store.count(db, "", "attempt", rise)
+        else:
+            store.release_all(db, pipeline.queues)
+
+
 def _save_leftovers(pipeline: Pipeline, ctx: "Context", workpiece: "Workpiece | None", prefix: str) -> None:
     """Queues that end with the step: what no processor takes from them goes on in the workpiece."""
     with pipeline.database.reading() as db:
@@ -109,6 +119,8 @@ def _run(slug: str, build: Callable[[dict[str, Any]], None], ctx: "Context", wor
                 store.revive(db, pipeline.clock())
         with around.time_limit():
             build({"pipeline": pipeline, "ctx": around.keeper.ctx, "workpiece": workpiece})
+        if workpiece:
+            _forgive_interruption(pipeline, ctx.attempt)
         around.keeper.keep()
         status.write(pipeline, ctx.state_dir)
         due = pipeline.run_due()
@@ -134,15 +146,9 @@ def define_pipeline(
         raise DefinitionError('define_pipeline needs a slug, as in @define_pipeline(slug="ST1_01_book").')
 
     def decorate(function: Function) -> Function:
-        asked = inspect.signature(function).parameters
-        for each in asked.values():
-            optional = each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            if each.name not in PARAMETERS and not optional:
-                hint = did_you_mean(each.name, PARAMETERS) or f" It may ask for {', '.join(PARAMETERS)}."
-                raise DefinitionError(f"pipeline {slug} has the parameter {each.name!r}, which fob cannot fill.{hint}")
-        if "pipeline" not in asked:
+        wanted = asked_by(f"pipeline {slug}", function, PARAMETERS)
+        if "pipeline" not in wanted:
             raise DefinitionError(f"pipeline {slug} needs a parameter named pipeline.")
-        wanted = [each for each in asked if each in PARAMETERS]
 
         def run(ctx: "Context", workpiece: "Workpiece | None" = None, config: Any = None) -> Any:
             def build(offered: dict[str, Any]) -> None:

@@ -79,6 +79,10 @@ def hold(db: sqlite3.Connection, row: Row, holder: str) -> None:
     db.execute("UPDATE items SET holder = ? WHERE row = ?", (holder, row.row))
 
 
+def release_all(db: sqlite3.Connection, queues: Iterable[str]) -> None:
+    db.executemany("UPDATE items SET holder = '' WHERE queue = ? AND holder > ''", ((queue,) for queue in queues))
+
+
 def held(db: sqlite3.Connection, queue: str) -> list[tuple[str, Row]]:
     found = db.execute(f"SELECT holder, {_COLUMNS} FROM items WHERE queue = ? AND holder > ''", (queue,))
     return [(holder, Row(*rest)) for holder, *rest in found]

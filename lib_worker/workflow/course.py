@@ -8,7 +8,7 @@ from typing import Any
 from lib_worker.errors import DefinitionError
 from lib_worker.workflow import backward, callbacks, forward
 from lib_worker.workflow.errors import Broken, Doubtful, Paused, RollbackFailed, WorkflowFailed, WorkflowInDoubt
-from lib_worker.workflow.history import failed_undos, walk
+from lib_worker.workflow.history import failed_undos, walk, without_undo
 from lib_worker.workflow.stage import Setting, Stage
 from lib_worker.workflow.workflows import Workflow
 
@@ -95,10 +95,10 @@ class Course:
         raise WorkflowFailed(root.result, message, problems)
 
     def roll_back(self, sleep: Callable[[float], None]) -> dict[str, Any]:
-        """Undo everything, sitting out any waits. Returns a summary, or raises RollbackFailed."""
+        """Undo all, sitting out waits. Returns what was `undone` and `notes` on the rest, or raises RollbackFailed."""
         root = self.history.root
         if not self.has_begun:
-            return {"undone": [], "in_doubt": []}
+            return {"undone": [], "notes": []}
         self.stage.note("rollback", action=root.id, asked=True)
         self.stage.waits.hurry()
         self.sit_out(self._roll_back_now, sleep)
@@ -108,7 +108,13 @@ class Course:
         undone = []
         for step in walk(root):
             undone += [action.title for action in step.actions if action.undone] + [step.title] * bool(step.rollback)
-        return {"undone": undone[::-1], "in_doubt": [action.title for action in self.history.doubts()]}
+        left = {"being in doubt": self.history.doubts(), "having no undo": list(without_undo(root))}
+        notes = [
+            f"Not undone, {why}: {_listed([action.title for action in actions])}. A retry would run that again."
+            for why, actions in left.items()
+            if actions
+        ]
+        return {"undone": undone[::-1], "notes": notes}
 
     def _roll_back_now(self) -> None:
         with self._round():

@@ -153,6 +153,16 @@ def failed_undos(workflow: ActionRecord) -> list[str]:
     return found
 
 
+def without_undo(workflow: ActionRecord) -> Iterator[ActionRecord]:
+    """After a rollback, the actions that succeeded and that nothing has answered for."""
+    for step in workflow.steps if not workflow.undone else ():
+        for action in step.actions if not step.rollback else ():
+            if action.nested:
+                yield from without_undo(action)
+            elif action.state == "done" and not (action.ready_made or action.undone):
+                yield action
+
+
 class History:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.root = ActionRecord("w", "", nested=True)

@@ -51,6 +51,7 @@ START = "input: {urls: list}\nstages:\n  first: {job: {script: note.py, input: r
         ("  a: {job: echo.py, retry: {atempts: 2}}", "{atempts", "Did you mean 'attempts'?"),
         ("  first: {job: echo.py}", "first", "duplicate key 'first'"),
         ("\ta: {job: echo.py}", "\t", "Indent with spaces"),
+        ("```", "```", "Remove the ``` lines"),
         ("emit: second", "second", "unknown stage 'second'"),
         ("output: !!python/name:os.getcwd ''", "!!", "only JSON values"),
         ("output: .nan", ".nan", "not a JSON value"),

@@ -104,6 +104,19 @@ def test_a_crash_repeats_only_the_item_in_hand_and_keeps_children(site):
     site.audit()
 
 
+def test_a_kill_of_the_worker_costs_an_item_no_try(site):
+    source = """
+        @define_pipeline(slug="book")
+        def book(pipeline, workpiece):
+            Sink(pipeline.queue("rows", max_tries=1)).on_data(lambda item: note(f"{item.payload}.{item.tries}"))
+            pipeline.seed(pipeline.queue("rows"), [1, 2])
+    """
+    line(site, source)
+    assert site.run(code=None, env={"FOB_FAULT": "pipeline.settling:2"}).returncode < 0
+    site.run("--strict")
+    assert calls(site) == ["1.0", "2.0", "2.0"]
+
+
 def test_a_killed_worker_resumes_and_a_queue_with_no_processor_goes_on_as_a_file(site):
     source = """
         @define_pipeline(slug="book")

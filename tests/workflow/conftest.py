@@ -1,14 +1,6 @@
 import pytest
 
-
-class Clock:
-    now = 0.0
-
-    def __call__(self):
-        return self.now
-
-    def sleep(self, seconds):
-        self.now += seconds
+from tests.clock import Clock
 
 
 @pytest.fixture

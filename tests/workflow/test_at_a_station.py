@@ -82,9 +82,18 @@ def test_a_doubt_fails_the_workpiece_until_it_is_resolved_and_a_resolution_count
     site.fob("workpieces", "retry", "one", "--resolve", "redo")
     site.run()
     assert (site.bin("L1/failed"), calls(site)) == (["one"], ["hold", "send", "send"])
-    site.fob("workpieces", "retry", "one", "--resolve", "done")
+    site.fob("workpieces", "retry", "one", "--resolve", "done", "--result", '"REF-7"')
     site.run("--strict")
+    assert site.read("L1/output/one/.outputs.json")["pay"] == "REF-7"
     assert (site.read("L1/output/one/began.json"), calls(site)) == ({"bank": "ours"}, ["hold", "send", "send"])
+
+
+def test_a_rollback_names_the_action_in_doubt_that_it_left(site):
+    line(site, PAY.format(False))
+    site.write("kill-send", "")
+    site.run()
+    said = site.fob("workpieces", "rollback", "one", "--yes").stdout
+    assert "in doubt: Do in step 1" in said and calls(site) == ["hold", "send", "undo-hold"]
 
 
 def test_a_retry_goes_on_from_the_failed_action_and_after_a_rollback_starts_anew(site):

@@ -85,10 +85,25 @@ def test_each_doubt_of_a_list_is_resolved_by_itself(run):
     assert run(flow(define), resolve="redo") == [None, "b"]
 
 
+def test_a_rollback_names_the_actions_that_nothing_undid(run, tmp_path):
+    class Notify(Action):
+        def main(self):
+            return "sent"
+
+    def define(self):
+        self.next(lambda: [Do("a"), Action.resolve(), Notify()]).next(lambda: Notify()).rollback(lambda: None)
+
+    run(flow(define))
+    assert flow(define).roll_back(tmp_path)["notes"] == [
+        "Not undone, having no undo: Notify (action 3 of 3) in step 0 (next) of Flow. A retry would run that again."
+    ]
+
+
 def test_a_rollback_leaves_an_action_in_doubt_alone_and_says_so(run, tmp_path):
     cut_off(run)
     summary = payment(DieOnce).roll_back(tmp_path)
-    assert summary == {"undone": ["Do in step 0 (next) of Flow"], "in_doubt": ["DieOnce in step 1 (next) of Flow"]}
+    (note,) = summary["notes"]
+    assert summary["undone"] == ["Do in step 0 (next) of Flow"] and "in doubt: DieOnce in step 1 (next)" in note
     payment(DieOnce).roll_back(tmp_path, resolve="done", result="pay")
     assert effects == ["hold", "pay", "undo hold", "undo pay"]
 
