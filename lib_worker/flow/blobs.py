@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lib_worker import jsonio, tables
+from lib_worker import jsonio, saved_text, tables
 from lib_worker.errors import FobError
-from lib_worker.table_formats import text
 
 
 def read(path: Path) -> Iterator[Any]:
@@ -22,7 +21,7 @@ def read(path: Path) -> Iterator[Any]:
         elif path.suffix.lower() == ".zip":
             yield from _zip_entries(path)
         else:
-            yield from (line.rstrip("\r\n") for line in text.lines(path, None) if line.strip())
+            yield from (line.rstrip("\r\n") for line in saved_text.lines(path, None) if line.strip())
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise FobError(f"{path.name}: {error}") from None
     except RecursionError:
