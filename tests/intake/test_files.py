@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -22,8 +23,7 @@ def contents(site):
 
 
 def status(site):
-    inboxes = inbox.read_problems(site.path("L0/.state")).values()
-    return "\n".join(f"{path}: {why}" for problems in inboxes for path, why in problems.items())
+    return "\n".join(json.loads(site.fob("lines", "status", "L", "--json").stdout)["notes"])
 
 
 def test_a_file_written_in_pieces_is_taken_once_and_whole(site):
@@ -63,6 +63,28 @@ def test_both_versions_of_a_replaced_file_are_taken(site, point):
     site.run()
     assert contents(site) == [b"first", b"second"]
     assert os.listdir(site.root / "inbox") == []
+    site.audit()
+
+
+@pytest.mark.parametrize(("how", "expected"), [("rename", [b"first", b"second"]), ("rewrite", [b"second"])])
+def test_a_file_that_changes_while_it_is_read_is_neither_lost_nor_torn(site, how, expected):
+    site.steps(f"""
+        pread = os.pread
+
+        def scanner_strikes(fd, size, offset):
+            if pread(fd, size, offset) == b"first":
+                if {how == "rename"}:
+                    os.unlink("inbox/scan.pdf")
+                Path("inbox/scan.pdf").write_text("second")
+            return pread(fd, size, offset)
+
+        os.pread = scanner_strikes
+    """)
+    site.station("L0", intake())
+    site.drop("scan.pdf", "first")
+    site.run()
+    site.run()
+    assert (contents(site), os.listdir(site.root / "inbox")) == (expected, [])
     site.audit()
 
 
@@ -130,6 +152,26 @@ def test_a_rescan_finds_a_file_that_raised_no_event(site):
     (site.root / "next").symlink_to("two")
     (site.root / "next").replace(site.root / "share")
     until(lambda: contents(site) == [b"a", b"b"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the queue is inotify's")
+def test_a_file_whose_event_overflowed_the_queue_is_found(site):
+    site.station("L0", intake(), watch_enabled=True)
+    here, there = site.drop(".a", ""), site.root / "inbox/.b"
+    daemon = site.start()
+    site.drop("a.pdf", "a")
+    until(lambda: contents(site) == [b"a"])
+    daemon.process.send_signal(signal.SIGSTOP)
+    queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    for _ in range(min(queue // 2 + 100, 50_000)):  # a rename is two events
+        os.rename(here, there)
+        here, there = there, here
+    site.drop("b.pdf", "b")
+    daemon.process.send_signal(signal.SIGCONT)
+    until(lambda: contents(site) == [b"a", b"b"])
+    daemon.stop()
+    assert "Traceback" not in daemon.output
+    site.audit()
 
 
 def test_an_inbox_that_is_removed_is_reported_until_it_is_back(site):
