@@ -63,7 +63,7 @@ class Supervision:
 
     @contextlib.contextmanager
     def _one_at_a_time(self) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)  # the log holds the dashboard's login link
         with (self._folder / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -1,5 +1,7 @@
 """How both commands print: text from users stays text, and errors are a line or two."""
 
+import io
+import json
 import os
 import re
 import sys
@@ -28,6 +30,8 @@ def warn(text: object) -> None:
 
 def print_json(value: Any) -> None:
     text = jsonio.encode(value, indent=True).decode()
+    if (sys.stdout.encoding or "").lower() != "utf-8":
+        text = json.dumps(json.loads(text), indent=2)
     print(_CONTROL.sub(lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text))
 
 
@@ -71,6 +75,8 @@ def confirm(question: str, yes: bool) -> None:
 
 def run_command(app: Callable[[], object]) -> None:
     """Run a command line, turning an error that the user can put right into its message and exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale that is not UTF-8 must not end a command
     try:
         app()
     except FobError as error:

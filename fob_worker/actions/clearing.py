@@ -163,9 +163,11 @@ class _Books:
         uid = self.identity(receipt)[1]
         if bin := self._live.get(uid):
             return bin.name == "output" and bin not in self._drained
-        record, last = self._floor.lineage.get(uid) or {}, self._last_receipt.get(uid, receipt.bin.station)
+        gone = [code for code in self._order if self._floor.lineage.get(f"{uid}@{code}/done")]
+        last = max([*gone, self._last_receipt.get(uid, receipt.bin.station)], key=self._order.index)
+        record = self._floor.lineage.get(uid) or {}
         route = record.get("route", "") if record.get("station") == last else ""
-        return self._settled(uid) or record.get("fate") == "finished" or Bin(last, "output", route) not in self._drained
+        return self._settled(uid) or Bin(last, "output", route) not in self._drained
 
     def fate(self, place: Found) -> list[ledger.Line]:
         """What must be written down when this folder goes."""
@@ -177,7 +179,9 @@ class _Books:
             self._written.add(uid)
             return [lineage.fate(folder, None, own, "removed", bin=str(place.bin))]
         if place.bin.name == "done" and self._last_receipt.get(uid) == place.bin.station and self.is_over(place):
-            return [lineage.fate(folder, None, own, "finished" if uid in self._live else "removed", bin=str(place.bin))]
+            # One that still lies in the last output is not removed. The audit needs only to know how far it came.
+            key = f"{uid}@{place.bin}" if uid in self._live else uid
+            return [lineage.fate(folder, None, own | {"uid": key}, "removed", bin=str(place.bin))]
         return []
 
 

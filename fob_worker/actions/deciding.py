@@ -107,17 +107,22 @@ def _waiting(floor: Floor, place: Found) -> tuple[Passage, Waiting]:
     return passage, wait
 
 
-def _up_for_decision(floor: Floor, place: Found, by: str) -> tuple[Passage, Waiting]:
-    passage, wait = _waiting(floor, place)
-    if not (asked := wait["details"].get("approval")):
-        raise FobError(f"{place} does not wait for approval: {wait['reason']}.")
-    approvers = asked["approvers"]
-    # Today's list rules where the file spells it out, so that taking a name off it holds for those that wait.
+def approvers_of(floor: Floor, place: Found, wait: Waiting) -> list[str]:
+    """Today's list rules where the file spells it out, so that taking a name off it holds for those that wait."""
+    approvers: list[str] = wait["details"]["approval"]["approvers"]
     station = floor.crew.definitions.stations.get(place.bin.station)
     for entry in station.steps[wait["place"] : wait["place"] + 1] if station else ():
         today = entry.config.get("approvers", [])
         if entry.slug == wait["step"] == "lib-worker:approval" and isinstance(today, list) and "{{" not in str(today):
             approvers = today
+    return approvers
+
+
+def _up_for_decision(floor: Floor, place: Found, by: str) -> tuple[Passage, Waiting]:
+    passage, wait = _waiting(floor, place)
+    if not wait["details"].get("approval"):
+        raise FobError(f"{place} does not wait for approval: {wait['reason']}.")
+    approvers = approvers_of(floor, place, wait)
     if not by.strip() or (approvers and by not in approvers):
         raise NotAnApprover(f"{by!r} may not decide on {place}. Its approvers: {', '.join(approvers) or 'any name'}.")
     if wait["until"] is not None and wait["until"] <= time.time():

@@ -30,8 +30,8 @@ def outlines(floor: Floor) -> list[Outline]:
     """With the conveyors as they really are, where a template names a bin."""
     crew = floor.crew
     return [
-        station.outline()._replace(**({} if crew.plans[code].problem else {"conveyors": crew.plans[code].conveyors}))
-        for code, station in crew.definitions.stations.items()
+        each if crew.plans[each.code].problem else each._replace(conveyors=crew.plans[each.code].conveyors)
+        for each in (station.outline() for station in crew.definitions.stations.values())
     ]
 
 

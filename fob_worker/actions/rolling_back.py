@@ -60,6 +60,9 @@ def rollback(floor: Floor, id: str, station: str | None = None, *, by: str, dry_
                 work = progress.work if disk.exists(f"{progress.work}/{names.POINTER}") else folder
                 result["stations"][code] = undone = _undo(floor, code, work, progress)
                 _reopen(progress, undone)
+                result["notes"] += [
+                    n for said in undone.values() if isinstance(said, dict) for n in said.get("notes", ())
+                ]
             _note(floor, place, "rolled_back", {"by": by, "stations": list(passes)})
     return result
 

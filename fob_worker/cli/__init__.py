@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from fob_worker.cli import options
 from lib_worker import terminal
+from lib_worker.errors import DefinitionError, did_you_mean
 
 # A module of this package for each. One whose `app` has a single command and no callback is that command.
 COMMANDS = ("init", "start", "doctor", "prune", "config", "lines", "stations", "steps", "workpieces", "flows", "procs")
@@ -20,6 +21,8 @@ class _Lazy(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
+            if hint := not ctx.resilient_parsing and did_you_mean(cmd_name, COMMANDS):
+                raise DefinitionError(f"No command {cmd_name!r}.{hint}")
             return None
         group = importlib.import_module(f"{__name__}.{cmd_name}").app
         group._add_completion = False

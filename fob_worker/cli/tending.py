@@ -45,10 +45,10 @@ def add_to(app: typer.Typer, kind: str) -> None:
         bins = [name for name, chosen in flags.items() if chosen or all_bins or everything]
         if not (bins or registry):
             raise DefinitionError("Say what to empty: --input, --output, --failed, --done, --intake-registry or --all.")
-        delete("empty_bins", yes, as_json, bins=bins, registry=registry or everything, **{kind: code})
+        delete("empty_bins", yes, as_json, False, bins=bins, registry=registry or everything, **{kind: code})
 
 
-def delete(operation: str, yes: bool, as_json: bool, dry_run: bool = False, **arguments: Any) -> None:
+def delete(operation: str, yes: bool, as_json: bool, dry_run: bool, **arguments: Any) -> None:
     """Show what would go, ask, and delete no more than was shown."""
     arguments["now"] = time.time()
     result = options.ask(operation, dry_run=dry_run or not yes, **arguments)

@@ -147,7 +147,7 @@ class Finder:
 
     def _nearest(self, text: str) -> str:
         """Comparing with 100,000 ids would take seconds. A slip leaves either the start or the end as it was."""
-        text, near = text.rpartition("/")[2], set()
+        text, near = text.rpartition("/")[2], set[str]()
         for step in 1, -1:
             ordered = sorted((key[::step].casefold(), key) for key in self._by_stem)
             at = bisect.bisect(ordered, (text[::step].casefold(),))
@@ -187,4 +187,4 @@ def _remembered(project: Project, text: str) -> dict[str, str]:
     for station in stations_on_disk(project):
         registry = records_with(project.station_dir(station) / names.REGISTRY, needle)
         pairs += [(record.get("workpiece_id"), record.get("uid")) for record in registry]
-    return {uid: id for id, uid in pairs if id and uid and text in (id, uid)}
+    return {uid: id for id, uid in pairs if id and uid and "@" not in uid and text in (id, uid)}

@@ -95,7 +95,10 @@ def _holds(folder: str, typed: str, as_json: str) -> bool:
 
 def cause(found: Found, error: Row) -> str:
     """An error without what is particular to one workpiece: its id, numbers and quoted values."""
-    message = str(error.get("message")).partition("\n")[0][:300]
+    first, *rest = str(error.get("message")).split("\n", 3)
+    if error.get("name") == "ValidationError":  # pydantic names the field and its fault on the next two lines
+        first = ": ".join([first, *(line.strip().partition(" [type=")[0] for line in rest[:2])])
+    message = first[:300]
     if (id := stem(found.name)) in message:
         message = re.sub(rf"(?<!\w){re.escape(id)}(?!\w)", "…", message)
     return f"{error.get('name')}: {_NUMBER.sub('…', _QUOTED.sub('…', message))}"

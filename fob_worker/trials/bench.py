@@ -12,6 +12,7 @@ from lib_worker.bins import disk, names
 from lib_worker.definitions import Definitions, Station, WorkerSettings
 from lib_worker.discovery import Catalog, discover
 from lib_worker.project import Project
+from lib_worker.running.driver import PAUSED
 from lib_worker.running.floor import Floor
 from lib_worker.testing.scratch import scratch_floor
 
@@ -27,7 +28,7 @@ def step_code(project: Project) -> Iterator[Catalog]:
 
 @contextlib.contextmanager
 def bench(project: Project, station: Station) -> Iterator[Floor]:
-    """A floor with this one station, empty bins, and a copy of the books that claims and gatherings go by."""
+    """A floor with this one station, empty bins, and a copy of its state, its claims and the lineage."""
     code = station.short_code
     with tempfile.TemporaryDirectory(prefix="fob-") as folder:
         scratch = Project(project.root, Path(folder).resolve() / "temp")
@@ -36,6 +37,9 @@ def bench(project: Project, station: Station) -> Iterator[Floor]:
             if (project.stations_dir / name).exists():
                 (scratch.stations_dir / name).parent.mkdir(exist_ok=True)
                 disk.copy_file(project.stations_dir / name, scratch.stations_dir / name)
+        if (state := project.station_dir(code) / names.STATION_STATE).is_dir():
+            disk.copy_folder(state, scratch.station_dir(code) / names.STATION_STATE)
+            disk.remove(scratch.station_dir(code) / PAUSED)
         with (
             contextlib.closing(Forking(scratch)) as forking,
             scratch_floor(

@@ -19,7 +19,7 @@ def in_values(name: str, before: Any, now: Any) -> Iterator[str]:
         for key in before | now:
             yield from in_values(f"{name}.{key}" if name else key, before.get(key, _ABSENT), now.get(key, _ABSENT))
     elif before != now or isinstance(before, bool) != isinstance(now, bool):
-        yield f"{name}: {_shown(before)} -> {_shown(now)}"
+        yield f"{name}: " * bool(name) + f"{_shown(before)} -> {_shown(now)}"
 
 
 def _shown(value: Any) -> str:
@@ -40,7 +40,8 @@ def _in_json(name: str, *paths: Path) -> list[str]:
         return []
     try:
         return [
-            f"{name} {each}" for each in in_values("", *(json.loads(p.read_bytes(), parse_constant=str) for p in paths))
+            f"{name}: {each}"
+            for each in in_values("", *(json.loads(p.read_bytes(), parse_constant=str) for p in paths))
         ]
     except (ValueError, RecursionError):
         return []
