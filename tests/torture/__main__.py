@@ -12,7 +12,7 @@ from concurrent import futures
 
 from tests.torture import victim
 from tests.torture.reading import Broken
-from tests.torture.rounds import CUT, DAEMON, FULL, NO_IMAGE, RUNNER, Round
+from tests.torture.rounds import CUT, DAEMON, FULL, NO_IMAGE, RECOVERING, RUNNER, Round
 from tests.torture.volume import CannotMount
 
 _FAULTS_A_ROUND = 40  # each check reads the whole project, so it is not left to grow
@@ -62,7 +62,7 @@ def _rounds(options):
 
 
 def _words(counts):
-    order = DAEMON, RUNNER, CUT, FULL, "of them during recovery", "documents"
+    order = DAEMON, RUNNER, CUT, FULL, RECOVERING, "documents"
     return ", ".join(f"{counts[name]} {name}" for name in order)
 
 

@@ -15,8 +15,10 @@ from lib_worker.running.floor import Floor
 from lib_worker.running.line_run import run_line
 from tests.core import forked
 
+_BUILT_IN = ("intake_files", "move_files", "archive")
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, forked.__name__, "lib_worker.builtin.intake_files"])
+_forks.set_forkserver_preload([__name__, forked.__name__, *(f"lib_worker.builtin.{name}" for name in _BUILT_IN)])
+_SETTINGS = WorkerSettings()  # made before the fork: pydantic's first model costs more than a whole run
 
 _OPERATIONS = {
     "recover": lambda floor: None,
@@ -29,9 +31,9 @@ _OPERATIONS = {
 def _perform(root, operation, fault):
     faults.arm(fault, "")
     os.chdir(root)
-    project, settings = Project(root), WorkerSettings()
+    project = Project(root)
     floor = Floor(project, Outbox(root / "temp/reports.jsonl"))
-    floor.load(Crew(Definitions.load(project), settings, InProcess(project, settings), []))
+    floor.load(Crew(Definitions.load(project), _SETTINGS, InProcess(project, _SETTINGS), []))
     _OPERATIONS[operation](floor)
     floor.close()
 

@@ -58,8 +58,7 @@ def forms_of(token):
 
 def struck(folder):
     """Whether it failed for being at hand in so many kills that fob took it for their cause."""
-    error = folder.json("error.json") if folder.bin == "failed" else {"name": "", "message": ""}
-    return error["name"] == "RunnerDied" or "its process died" in error["message"]
+    return folder.bin == "failed" and folder.json("error.json")["name"] == "RunnerDied"
 
 
 def _entries(folder):

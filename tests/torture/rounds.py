@@ -19,6 +19,7 @@ from tests.torture.victim import PATIENCE, Victim
 from tests.torture.volume import DROP_JOURNAL, KEEP_JOURNAL, Volume
 
 DAEMON, RUNNER, CUT, FULL = "daemon kills", "runner kills", "power cuts", "full disks"
+RECOVERING = "faults during recovery"
 NO_IMAGE = "none"
 # A kill at a random time would seldom land in these narrow places.
 _POINTS = (
@@ -90,13 +91,12 @@ class _Torturer:
         self.story.append(f"start {point}".strip())
         self._victim = Victim(self._plant, point, syncing=self._round.syncing)
         if not self._victim.recovered():
-            self._counts["of them during recovery"] += 1
+            self._counts[RECOVERING] += 1
             return
         self._reader.worker_is_locked()
         for folder in self._reader.after_recovery():
             if struck(folder):
                 self._retry_by_hand(folder)
-        self._feed()
         self._victim.go()
 
     def _retry_by_hand(self, folder):
@@ -130,8 +130,12 @@ class _Torturer:
         deadline = time.monotonic() + PATIENCE
         while self._victim.alive and time.monotonic() < deadline:
             with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-                return self._chance.choice(self._victim.runners()).kill()
-            self._feed()
+                runner = self._chance.choice(self._victim.runners())
+                parent = runner.parent()
+                # Seldom their parent, which the daemon takes seconds to replace.
+                whole_crew = self._chance.random() < 0.04 and parent and parent.ppid() == self._victim.process.pid
+                return (parent if whole_crew else runner).kill()
+            time.sleep(0.02)
         raise Broken("the worker survives: it has ended, or starts no runner")
 
     def _cut(self):
@@ -154,7 +158,6 @@ class _Torturer:
     def _finish(self):
         if self._victim:
             self._kill()
-        self._feed = lambda: None
         self._start()
         deadline, still = time.monotonic() + PATIENCE, 0
         while still < 3:  # one look can miss a workpiece that is on the move

@@ -27,6 +27,7 @@ import lib_worker
 from fob_worker import cli, runner_parent
 from lib_worker import faults
 from lib_worker.bins import disk
+from lib_worker.definitions import Line, Station, WorkerSettings
 from lib_worker.running.floor import Floor
 
 PATIENCE = 60
@@ -39,6 +40,8 @@ def warm_up():
                 with contextlib.suppress(ImportError):  # if the worker needs it, the worker will say so
                     importlib.import_module(module.name)
     importlib.import_module("sqlalchemy.dialects.sqlite")
+    for model in Line, Station, WorkerSettings:
+        model.model_rebuild(force=True)  # or each fork would build its validator
     gc.freeze()
 
 
