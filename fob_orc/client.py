@@ -69,7 +69,8 @@ class Client:
             problem = response.json()["error"]
             code, message = problem["code"], problem["message"]
         except (ValueError, KeyError, TypeError):
-            code, message = None, f"{self.remote.url} answered {status} {response.reason_phrase}. Check the address."
+            fix = "The orchestrator behind it may be down" if status >= 500 else "Check the address"
+            code, message = None, f"{self.remote.url} answered {status} {response.reason_phrase}. {fix}."
         if status >= 500 or code == "TOO_MANY_LOGINS" or (code is None and status != 413):
             raise Unavailable(message)
         raise Refused(status, code or "TOO_LARGE", message)
@@ -84,6 +85,11 @@ class Client:
         self.close()
 
 
+def _encodable(value: Any) -> Any:
+    """A command's argument may not be UTF-8."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
 class _Resource:
     def __init__(self, client: Client, path: str, headers: Mapping[str, str] | None = None) -> None:
         self._client, self._path, self._headers = client, path, dict(headers or {})
@@ -95,7 +101,7 @@ class _Resource:
             method,
             "/".join([self._path, *(quote(part, safe="", errors="replace") for part in parts)]),
             seconds,
-            params={key: value for key, value in query.items() if value},
+            params={key: _encodable(value) for key, value in query.items() if value},
             content=None if body is None else jsonio.encode(body),
             headers=self._headers | {"content-type": "application/json"},
         )

@@ -1,8 +1,11 @@
 """What the rules and the client take and return. Times are ISO 8601 in UTC."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Literal, NotRequired, TypeVar
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's own before Python 3.12
+
+from fob_orc import limits
 
 Role = Literal["admin", "operator", "viewer", "worker"]
 RecordStatus = Literal["pending", "running", "completed", "failed", "cancelled"]
@@ -137,7 +140,7 @@ class Heartbeat(TypedDict):
     held: list[str]
     """The runs that the worker has: queued, running, or finished and not yet reported."""
     cancelling: list[str]
-    """Those of them that it has been told to cancel."""
+    """The runs that it has been told to cancel."""
     revision: int
     """Of the definitions that it has."""
 
@@ -173,3 +176,13 @@ def paged(data: list[Item], page: int, limit: int, total: int) -> Page[Item]:
 
 def page_of(everything: list[Item], page: int, limit: int) -> Page[Item]:
     return paged(everything[(page - 1) * limit : page * limit], page, limit, len(everything))
+
+
+def every(listing: Callable[..., Page[Item]], **filters: Any) -> list[Item]:
+    """All the pages of a listing."""
+    found: list[Item] = []
+    while True:
+        page = listing(page=len(found) // limits.PAGE + 1, limit=limits.PAGE, **filters)
+        found += page["data"]
+        if not page["page_context"]["has_more"]:
+            return found

@@ -1,13 +1,15 @@
 """`fob-orc keys`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fob_orc.cli import target
 from fob_orc.cli.output import AsJson, Columns, Yes, group, print_fields, print_rows, report
-from fob_orc.shapes import Key, Role
+from fob_orc.shapes import Key, Role, every
 from lib_worker import terminal
+from lib_worker.errors import FobError
 
 app = group("API keys. The first one is made on the server's machine, straight in its database.")
 _COLUMNS: Columns[Key] = {
@@ -22,6 +24,13 @@ _COLUMNS: Columns[Key] = {
 
 def _where(database: str | None) -> target.Target:
     return database or target.search() or target.default_database()
+
+
+def _existing(database: str | None) -> target.Target:
+    """Opening a mistyped path would make an empty database, which has no keys."""
+    if database and "://" not in database and not Path(database).expanduser().exists():
+        raise FobError(f"There is no database {database}. Give the --database that the server has.")
+    return _where(database)
 
 
 @app.command()
@@ -45,14 +54,14 @@ def create(
 @app.command("list")
 def list_keys(database: target.DatabaseOption = None, as_json: AsJson = False) -> None:
     """List the keys, without their secrets."""
-    with target.connect(_where(database)) as orc:
-        print_rows(target.every(orc.keys.list), _COLUMNS, as_json, "No keys.")
+    with target.connect(_existing(database)) as orc:
+        print_rows(every(orc.keys.list), _COLUMNS, as_json, "No keys.")
 
 
 @app.command()
 def revoke(name: str, database: target.DatabaseOption = None, yes: Yes = False, as_json: AsJson = False) -> None:
     """End a key, given by name or API key, for good."""
     terminal.confirm(f"Revoke the key {name}? Whatever uses it stops working at once.", yes)
-    with target.connect(_where(database)) as orc:
+    with target.connect(_existing(database)) as orc:
         key = orc.keys.revoke(name)
     report(key, as_json, f"Revoked the key {key['name']}.")

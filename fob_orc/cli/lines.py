@@ -2,7 +2,7 @@
 
 from fob_orc.cli import stations, target, transfer
 from fob_orc.cli.output import AsJson, Columns, DryRun, group, heading, print_fields, print_rows
-from fob_orc.shapes import Json
+from fob_orc.shapes import Json, every
 from lib_worker import layout, terminal
 
 app = group("Lines, and the location where each runs.")
@@ -17,7 +17,7 @@ _COLUMNS: Columns[Json] = {
 def list_lines(as_json: AsJson = False) -> None:
     """List the lines."""
     with target.connect() as orc:
-        print_rows(target.every(orc.lines.list), _COLUMNS, as_json, "No lines. `fob-orc push` sends the project's.")
+        print_rows(every(orc.lines.list), _COLUMNS, as_json, "No lines. `fob-orc push` sends the project's.")
 
 
 @app.command()
@@ -25,7 +25,7 @@ def show(line: str, as_json: AsJson = False) -> None:
     """Show a line, with its stations in line order."""
     with target.connect() as orc:
         found = orc.lines.get(line)
-        by_code = {one["short_code"]: one for one in target.every(orc.stations.list, line=found["code"])}
+        by_code = {one["short_code"]: one for one in every(orc.stations.list, line=found["code"])}
     ordered = [by_code[code] for code in layout.line_order(map(layout.Outline.of, by_code.values()))]
     if as_json:
         terminal.print_json(found | {"stations": ordered})

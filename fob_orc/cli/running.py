@@ -22,7 +22,7 @@ _PATIENCE_SECONDS = 60
 
 def run(
     context: typer.Context,
-    station: str,
+    station: target.StationName,
     wait: Annotated[bool, typer.Option("--wait", help="Stay until it ends; exit 1 unless it completed.")] = False,
     scenario: Annotated[str | None, typer.Option(help="Take overrides from this scenario file.")] = None,
     as_json: AsJson = False,

@@ -9,7 +9,7 @@ import typer
 
 from fob_orc.cli import records, running, tags, target, transfer
 from fob_orc.cli.output import AsJson, Columns, DryRun, Yes, group, heading, print_fields, print_rows, report
-from fob_orc.shapes import Json
+from fob_orc.shapes import Json, every
 from lib_worker import cron, jsonio, terminal
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.project import Project
@@ -47,13 +47,13 @@ def list_stations(
 ) -> None:
     """List the stations."""
     with target.connect() as orc:
-        found = target.every(orc.stations.list, line=line, tag=tag, include_archived=include_archived)
+        found = every(orc.stations.list, line=line, tag=tag, include_archived=include_archived)
     print_rows(found, COLUMNS, as_json, "No stations. `fob-orc push` sends the project's.")
 
 
 @app.command()
 def show(
-    station: str,
+    station: target.StationName,
     work_records: Annotated[bool, typer.Option("--work-records", "--all", help="With its latest runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -75,7 +75,7 @@ def show(
 
 @app.command()
 def schedule(
-    station: str,
+    station: target.StationName,
     start: Annotated[
         str | None, typer.Option("--from", metavar="ISO", help="Without an offset, in the schedule's zone.")
     ] = None,
@@ -116,7 +116,7 @@ def _in_force(station: str) -> Json:
 
 @app.command()
 def edit(
-    station: str,
+    station: target.StationName,
     short_code: Annotated[str | None, typer.Option(help="A new code. Its bins keep the old one.")] = None,
     add_tag: tags.Names = None,
     remove_tag: tags.Names = None,
@@ -153,7 +153,7 @@ def pull(station: transfer.Name = None, all: transfer.All = False, as_json: AsJs
 
 
 @app.command()
-def archive(station: str, as_json: AsJson = False) -> None:
+def archive(station: target.StationName, as_json: AsJson = False) -> None:
     """Stop a station from running, and keep its history."""
     with target.connect() as orc:
         found = orc.stations.archive(station)
@@ -161,7 +161,7 @@ def archive(station: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def unarchive(station: str, as_json: AsJson = False) -> None:
+def unarchive(station: target.StationName, as_json: AsJson = False) -> None:
     """Let an archived station run again."""
     with target.connect() as orc:
         found = orc.stations.unarchive(station)
@@ -170,7 +170,7 @@ def unarchive(station: str, as_json: AsJson = False) -> None:
 
 @app.command()
 def delete(
-    station: str,
+    station: target.StationName,
     cascade: Annotated[bool, typer.Option("--cascade", help="Delete its work records too.")] = False,
     yes: Yes = False,
     as_json: AsJson = False,

@@ -6,7 +6,7 @@ import typer
 
 from fob_orc.cli import target
 from fob_orc.cli.output import AsJson, Columns, Yes, group, print_rows, report
-from fob_orc.shapes import Tag
+from fob_orc.shapes import Tag, every
 from lib_worker import terminal
 from lib_worker.errors import DefinitionError, FobError, did_you_mean
 
@@ -27,13 +27,13 @@ _COLUMNS: Columns[Tag] = {
 
 def edited(orc: "Orchestrator | Client", now: list[Tag], add: list[str] | None, remove: list[str] | None) -> list[str]:
     """The tag ids after adding and removing these names. A new name becomes a tag."""
-    ids = {tag["name"]: tag["id"] for tag in target.every(orc.tags.list)}
+    ids = {tag["name"]: tag["id"] for tag in every(orc.tags.list)}
     wanted = {tag["name"] for tag in now}.union(add or ()).difference(remove or ())
     return [ids.get(name) or orc.tags.create({"name": name})["id"] for name in sorted(wanted)]
 
 
 def _find(orc: "Orchestrator | Client", name: str) -> Tag:
-    known = {key: tag for tag in target.every(orc.tags.list) for key in (tag["name"], tag["id"])}
+    known = {key: tag for tag in every(orc.tags.list) for key in (tag["name"], tag["id"])}
     if name not in known:
         raise FobError(f"No tag {name!r}.{did_you_mean(name, known)}")
     return known[name]
@@ -43,7 +43,7 @@ def _find(orc: "Orchestrator | Client", name: str) -> Tag:
 def list_tags(as_json: AsJson = False) -> None:
     """List the tags."""
     with target.connect() as orc:
-        print_rows(target.every(orc.tags.list), _COLUMNS, as_json, "No tags.")
+        print_rows(every(orc.tags.list), _COLUMNS, as_json, "No tags.")
 
 
 @app.command()

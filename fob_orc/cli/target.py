@@ -1,16 +1,17 @@
 """Which orchestrator a command means."""
 
+import contextlib
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from fob_orc import limits, profiles
+from fob_orc import profiles
 from fob_orc.profiles import Remote
-from fob_orc.shapes import Item, Page
-from lib_worker.errors import DefinitionError
+from lib_worker import jsonio
+from lib_worker.errors import DefinitionError, FobError
+from lib_worker.layout import CODE
 from lib_worker.project import Project
 
 if TYPE_CHECKING:
@@ -69,11 +70,13 @@ def connect(where: Target | None = None) -> "Orchestrator | Client":
     return Orchestrator(where.database if isinstance(where, Project) else where)
 
 
-def every(listing: Callable[..., Page[Item]], **filters: Any) -> list[Item]:
-    """All the pages of a listing."""
-    found: list[Item] = []
-    while True:
-        page = listing(page=len(found) // limits.PAGE + 1, limit=limits.PAGE, **filters)
-        found += page["data"]
-        if not page["page_context"]["has_more"]:
-            return found
+def _station_codes(incomplete: str) -> list[str]:
+    """From the project's files, since a press of Tab must not wait for a network."""
+    with contextlib.suppress(FobError, OSError):
+        files = Project.find(None).definition_files("stations")
+        codes = (str(jsonio.read_object(path, shown).get("short_code")) for shown, path in files.items())
+        return [code for code in codes if CODE.fullmatch(code) and code.startswith(incomplete)]
+    return []
+
+
+StationName = Annotated[str, typer.Argument(help="Its code or id.", autocompletion=_station_codes)]

@@ -10,6 +10,7 @@ import typer
 from fob_orc.cli import target
 from fob_orc.cli.output import AsJson, DryRun
 from fob_orc.errors import Refused
+from fob_orc.shapes import every
 from lib_worker import terminal
 from lib_worker.errors import DefinitionError
 from lib_worker.project import Project
@@ -63,7 +64,7 @@ def pull_files(kinds: Sequence[str], name: str | None, as_json: bool) -> None:
     with target.connect(where) as orc:
         for kind in kinds:
             source = orc.lines if kind == "line" else orc.stations
-            changes += files.pull(project, kind, [source.get(name)] if name else target.every(source.list))
+            changes += files.pull(project, kind, [source.get(name)] if name else every(source.list))
     _print(f"Pulled from {target.describe(where)}", changes, as_json)
 
 

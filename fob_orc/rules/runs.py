@@ -21,7 +21,7 @@ from fob_orc.store.schema import records, stations
 from lib_worker.errors import did_you_mean
 
 
-def _local_user() -> Identity:
+def local_user() -> Identity:
     """Whoever can open the database file may do anything."""
     try:
         name = getpass.getuser()
@@ -40,7 +40,7 @@ class Runs(Rules):
         by: Identity | None = None,
     ) -> str:
         """Ask for a run, and return its work record's id."""
-        overrides, by = dict(overrides or {}), by or _local_user()
+        overrides, by = dict(overrides or {}), by or local_user()
         with self._database.write(everything=False) as connection:
             row = find_station(connection, station)
             self._database.hold(connection, row.location)
@@ -67,7 +67,7 @@ class Runs(Rules):
             if row.status in ("completed", "failed"):
                 raise conflict(f"Work record {record} has already {row.status}.", "ALREADY_FINISHED")
             if row.status != "cancelled":
-                _cancel(connection, row, self._clock(), {"cancelled_by": (by or _local_user())["name"]})
+                _cancel(connection, row, self._clock(), {"cancelled_by": (by or local_user())["name"]})
             return record_views(connection, [row.seq])[0]
 
     def schedules(self) -> list[Row]:
@@ -146,3 +146,6 @@ def _check_runnable(station: Row, overrides: Mapping[str, Any], by: Identity) ->
             raise invalid(f"No step of {code} takes the override {key!r}.{hint}")
         if by["role"] != "admin" and key not in definition["overridable"]:
             raise forbidden(f"Only an admin may override {key!r}, since it is not in the `overridable` of {code}.")
+
+
+_local_user = local_user  # until fob_worker/pages/application.py imports the public name

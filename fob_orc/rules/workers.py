@@ -107,10 +107,11 @@ class Worker(Rules):
             rows = connection.execute(_OPEN if self._everywhere else _OPEN.where(records.c.open_at == self.location))
             changes = []
             for row in sorted(rows, key=lambda row: row.seq):
+                if row.status == "cancelled" and row.id not in cancelling:
+                    answer["cancel"].append(row.id)  # held or not: it may have begun after the heartbeat was sent
                 if row.id in held:
-                    if row.status == "cancelled" and row.id not in cancelling:
-                        answer["cancel"].append(row.id)
-                elif row.status != "pending":
+                    continue
+                if row.status != "pending":
                     answer["unaccounted"].append(_order(row))
                 elif _too_late(connection, row, now):
                     changes.append((row, skipped(row.missed_ticks + 1, now)))

@@ -59,31 +59,46 @@ class Bell(ABC):
 
 
 class FileBell(Bell):
-    """SQLite cannot notify, so a ring changes a few bytes beside the database, and listeners read them."""
+    """SQLite cannot notify, so a ring is a file that comes and goes in a folder which the listeners watch."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._path = path
+        self._folder, self._name = folder, os.urandom(8).hex()
 
     def before_commit(self, connection: sa.Connection, topic: str) -> None:
         pass
 
     def after_commit(self, topic: str) -> None:
         self.wake(topic)
-        with contextlib.suppress(OSError):  # others then find out at their next heartbeat
-            fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
-            try:
-                os.write(fd, os.urandom(8).hex().encode())
-            finally:
-                os.close(fd)
+        with contextlib.suppress(OSError):  # nobody has ever listened, or they find out at their next heartbeat
+            ring = self._folder / self._name
+            ring.touch()
+            ring.unlink()
 
     def _listen_to_others(self) -> None:
-        with open(os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o666), "rb", buffering=0) as file:
-            heard = None
-            while not self._closed.wait(0.1):
-                if (token := os.pread(file.fileno(), 16, 0)) != heard:
-                    heard = token
-                    self.wake()
+        from watchdog import events
+        from watchdog.observers import Observer
+
+        bell = self
+
+        class Ear(events.FileSystemEventHandler):
+            def dispatch(self, event: events.FileSystemEvent) -> None:
+                if os.path.basename(event.src_path) != bell._name:
+                    bell.wake()
+
+        observer = Observer()
+        try:
+            self._folder.mkdir(exist_ok=True)
+            observer.schedule(Ear(), str(self._folder), event_filter=[events.FileDeletedEvent])
+            observer.start()
+        except OSError as error:
+            message = "No file events for %s (%s), so a run asked for by another process starts up to 15 s late."
+            log.warning(message, self._folder, error, extra={"event": "listen_failed"})
+            return
+        self.wake()  # for whatever happened while nobody listened
+        self._closed.wait()
+        observer.stop()
+        observer.join()
 
 
 class PostgresBell(Bell):

@@ -45,10 +45,11 @@ class Database:
         self._writer = threading.Lock() if self.sqlite else contextlib.nullcontext()
         if self.sqlite:
             self.name = str(url.database)
-            Path(self.name).parent.mkdir(parents=True, exist_ok=True)
+            file = Path(self.name)
+            file.parent.mkdir(parents=True, exist_ok=True)
             self.engine = sa.create_engine(url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True)
             sa.event.listen(self.engine, "connect", _configure_sqlite)
-            self.bell = FileBell(Path(self.name + "-bell"))
+            self.bell = FileBell(file.with_name(f".{file.name}-bell"))
         else:
             self.name = url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
             self.engine = _postgres_engine(url)

@@ -90,6 +90,9 @@ def newest(
     limit: int,
 ) -> tuple[list[int], int]:
     """The `seq` of each record on a page, and how many records match in all."""
+    if connection.dialect.name == "postgresql":
+        # To save random reads, the planner would go back through every record for those of a retired station.
+        connection.exec_driver_sql("SET LOCAL random_page_cost = 0")
     source: Any = records
     if tag_id:
         # Tags are set by hand, so few records have one: start from those, whatever the planner guesses.
@@ -109,7 +112,9 @@ def newest(
     if not tag_id and station_ids and 1 < len(station_ids) <= _MOST_UNIONS:
         # Each station's newest come straight from an index; a line's as a whole would need a scan.
         each = (_newest_first(query.where(records.c.station_id == id)).limit(offset + limit) for id in station_ids)
-        matching = sa.select(sa.union_all(*(sa.select(part.subquery()) for part in each)).subquery())
+        together = sa.union_all(*(sa.select(part.subquery()) for part in each))
+        # Merged lazily, PostgreSQL would take each part from whichever index is quickest to open.
+        matching = sa.select(together.cte("together").prefix_with("MATERIALIZED"))
     return list(connection.scalars(_newest_first(matching).offset(offset).limit(limit))), total
 
 

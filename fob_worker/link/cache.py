@@ -24,11 +24,11 @@ def _path(project: Project) -> Path:
 def read(project: Project, remote: Remote, location: str) -> Pushed | None:
     try:
         cached = json.loads(_path(project).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    check_format(_path(project), cached.get("format"), _FORMAT)
-    pushed: Pushed = cached["pushed"]
-    return pushed if (cached["url"], cached["location"]) == (remote.url, location) else None
+        check_format(_path(project), cached["format"], _FORMAT)
+        pushed: Pushed = cached["pushed"]
+        return pushed if (cached["url"], cached["location"]) == (remote.url, location) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None  # a damaged cache is fetched again
 
 
 def write(project: Project, remote: Remote, location: str, pushed: Pushed) -> None:

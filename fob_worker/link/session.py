@@ -86,7 +86,8 @@ class WorkerSession:
     def _beat(self) -> None:
         # In this order: a run's final report is in the outbox before the daemon lets go of it.
         held = self._orders.held() | self._link.outbox.runs(only_ordered=True)
-        self._cancelling &= held
+        if self._cancelling:
+            self._cancelling &= held | self._link.outbox.runs()
         heartbeat = Heartbeat(
             session_id=self.id, held=list(held), cancelling=list(self._cancelling), revision=self._revision
         )

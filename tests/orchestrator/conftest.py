@@ -86,4 +86,19 @@ def http(url, admin_key):
         yield client
 
 
+@pytest.fixture
+def serve(database, tmp_path):
+    """Starts a `fob-orc serve` process on the test's database."""
+    servers = []
+
+    def start():
+        servers.append(rig.Server(database, tmp_path / f"server-{len(servers)}.log"))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
 only_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+only_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)

@@ -43,8 +43,8 @@ def postgres(*settings):
     def new_database():
         name = "d" + secrets.token_hex(6)
         with until(connect) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"postgresql://fob@/{name}?host={folder}"
+            connection.execute(f"CREATE SCHEMA {name}")  # a whole database costs far more to make
+        return f"postgresql://fob@/postgres?host={folder}&options=-csearch_path%3D{name}"
 
     try:
         yield new_database
@@ -112,6 +112,15 @@ class _Relay(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def environment(url, key):
+    """The environment that points a command at this server."""
+    return {
+        "ORCHESTRATOR_URL": url,
+        "ORCHESTRATOR_API_KEY": key["api_key"],
+        "ORCHESTRATOR_API_SECRET": key["api_secret"],
+    }
 
 
 def client(url, key):

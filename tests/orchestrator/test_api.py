@@ -2,10 +2,8 @@ import os
 import re
 import subprocess
 
-import pytest
-
 from fob_orc import limits
-from tests.orchestrator.conftest import only_sqlite
+from tests.orchestrator.conftest import only_postgres, only_sqlite
 from tests.orchestrator.rig import hello, report, station
 from tests.support import BIN
 
@@ -95,7 +93,7 @@ def test_bad_input_gets_the_error_envelope(http, rules):
         assert (answer.status_code, set(answer.json()["error"])) == (status, {"code", "message"}), (path, answer.text)
 
 
-@pytest.mark.parametrize("database", ["postgres"], indirect=True)  # the stricter of the two about values
+@only_postgres  # the stricter of the two about values
 def test_seeded_schemathesis_finds_no_server_error(http, rules, url, admin_key, tmp_path):
     rules.stations.create(station("L1", id="known"))
     rules.worker("local").open_session(hello("known"))

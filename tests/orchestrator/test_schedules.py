@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 
 import pytest
@@ -112,3 +112,42 @@ def test_the_scheduler_fires_a_tick_when_it_comes(tmp_path, monkeypatch):
     with Orchestrator(tmp_path / "db") as rules, scheduling(rules):
         rules.stations.create(station("L1", schedule_cron="@hourly"))
         until(lambda: runs(rules) and runs(rules)[0][1] >= 1, seconds=25)
+
+
+def in_june(site, year):
+    """The project's own orchestrator, as if it were the first of June in that year."""
+    return Orchestrator(site.root / "temp/orchestrator.db", lambda: datetime(year, 6, 1, tzinfo=UTC).timestamp())
+
+
+def test_a_daemon_that_was_down_for_five_ticks_catches_up_with_one_run(site):
+    site.steps('@define_step(slug="check")\ndef check(config): pass')
+    site.write(".orchestrator/stations/L1.json", station("L1", schedule_cron="@yearly"))
+    with in_june(site, datetime.now(UTC).year - 5) as rules:
+        rules.stations.create(station("L1", schedule_cron="@yearly"))
+        daemon = site.start()
+        until(lambda: runs(rules) == [("completed", 5)])
+        daemon.stop()
+        assert runs(rules) == [("completed", 5)]
+
+
+def test_a_run_that_outlasts_its_interval_is_followed_by_one_tick_and_one_run_by_hand(site):
+    site.steps("""
+        @define_step(slug="slow")
+        def slow():
+            os.mkdir("busy")  # fails a run that overlaps another
+            while not os.path.exists("go"):
+                time.sleep(0.02)
+            os.rmdir("busy")
+    """)
+    site.station("L1", "slow", schedule_cron="@yearly", concurrency=4)
+    site.start()
+    year = datetime.now(UTC).year
+    for ahead in range(1, 6):
+        with in_june(site, year + ahead) as rules:
+            rules.runs.tick(rules.stations.get("L1")["id"])
+            until(lambda: rules.records.list(status="running")["data"])
+    with in_june(site, year + 6) as rules:
+        rules.runs.trigger("L1")
+        site.write("go", "")
+        until(lambda: not {"pending", "running"} & {status for status, _ in runs(rules)})
+        assert runs(rules) == [("completed", 0), ("completed", 4), ("completed", 1)]

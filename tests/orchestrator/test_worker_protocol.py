@@ -5,6 +5,7 @@ import pytest
 from fob_orc import limits
 from fob_orc.errors import Refused
 from fob_orc.rules import Orchestrator
+from fob_orc.rules.workers import has_news
 from tests.orchestrator.rig import heartbeat, hello, report, station
 
 
@@ -100,3 +101,11 @@ def test_a_session_counts_each_run_once(orc, worker):
     session = orc.sessions.get("s1")
     assert (session["tasks_completed"], session["tasks_failed"], len(session["recent_tasks"])) == (1, 1, 2)
     assert [(step["completed"], step["failed"]) for step in session["slug_breakdown"]] == [(2, 0), (1, 1)]
+
+
+def test_a_cancel_ends_a_long_poll_that_began_before_the_run(orc, worker):
+    beat = heartbeat(revision=worker.poll(heartbeat())["revision"])
+    worker.report("project", "s1", [report("watched", "running")])
+    orc.runs.cancel("watched")
+    assert has_news(answer := worker.poll(beat), beat) and answer["cancel"] == ["watched"]
+    assert not has_news(worker.poll(beat | {"cancelling": ["watched"]}), beat)
