@@ -101,9 +101,9 @@ class Logins:
         self._lock = threading.Lock()
         self._open: dict[str, Login] = {}
 
-    def begin(self, login: Login) -> str:
-        """Returns the cookie's value."""
-        cookie = secrets.token_urlsafe()
+    def begin(self, login: Login, cookie: str = "") -> str:
+        """Returns the cookie's value, by default a random one."""
+        cookie = cookie or secrets.token_urlsafe()
         with self._lock:
             self._open[cookie] = login
             own = [key for key, other in self._open.items() if other.identity == login.identity]
@@ -114,7 +114,7 @@ class Logins:
 
     def find(self, cookie: str) -> Login | None:
         login = self._open.get(cookie)
-        if login and time.time() - login.began <= LIFETIME and login.in_force():
+        if not login or (time.time() - login.began <= LIFETIME and login.in_force()):
             return login
         self.end(cookie)
         return None

@@ -21,6 +21,7 @@ from fob_orc.access import OPERATORS, READERS, require
 from fob_orc.errors import Refused, Unavailable, forbidden, not_found
 from fob_orc.pages import guards, wording
 from fob_orc.pages.logins import Keyring, Login, Logins
+from fob_orc.rules.keys import secret_hash
 from fob_orc.shapes import Identity
 from lib_worker.errors import FobError
 
@@ -36,7 +37,7 @@ _TITLES = {403: "Not allowed", 404: "Not found", 503: "The orchestrator is away"
 class Tab(NamedTuple):
     path: str
     label: str
-    count: int = 0
+    badge: int = 0
 
 
 class Visit:
@@ -99,7 +100,7 @@ View = Callable[[Visit], Response]
 class Site:
     def __init__(self, keyring: Keyring, host: str, port: int, environment: Mapping[str, str], name: str = "") -> None:
         self.keyring, self.name = keyring, name
-        self.logins = Logins()
+        self.logins, self._programs = Logins(), Logins()
         self.cookie = f"fob-{port}"  # a browser shares its cookies between all the ports of a host
         self.tabs: Callable[[Visit], Sequence[Tab]] = lambda visit: ()
         self.link: tuple[str, Callable[[], Login]] | None = None
@@ -205,8 +206,10 @@ class Site:
         if (given := headers.get("authorization", "")).lower().startswith("basic "):
             with contextlib.suppress(ValueError):
                 key, _, secret = base64.b64decode(given[6:]).decode().partition(":")
-        login = self.keyring.admit(key, secret, visit.address)
-        login.close()
+        # Remembered, so that metrics still come while a remote orchestrator is away.
+        digest = secret_hash(ascii((key, secret)))
+        if not (login := self._programs.find(digest)):
+            self._programs.begin(login := self.keyring.admit(key, secret, visit.address), digest)
         require(login.identity, READERS)
 
 

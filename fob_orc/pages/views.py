@@ -1,6 +1,5 @@
 """The orchestrator's pages: stations, work records and workers."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 from secrets import token_hex
 from typing import Any, get_args
@@ -12,7 +11,7 @@ from fob_orc.client import Client
 from fob_orc.pages import attachments, entrance
 from fob_orc.pages.site import Site, Tab, Visit
 from fob_orc.rules.ticks import scheduled
-from fob_orc.shapes import Identity, Json, Page, RecordStatus
+from fob_orc.shapes import Identity, RecordStatus, every
 from lib_worker import cron
 from lib_worker.layout import Outline, line_order
 
@@ -33,15 +32,6 @@ def add_to(site: Site) -> None:
     site.page("/workers", workers)
 
 
-def _every(listing: Callable[..., Page[Json]], **filters: Any) -> list[Json]:
-    found: list[Json] = []
-    while True:
-        page = listing(page=len(found) // limits.PAGE + 1, limit=limits.PAGE, **filters)
-        found += page["data"]
-        if not page["page_context"]["has_more"]:
-            return found
-
-
 def _by(visit: Visit) -> dict[str, Identity]:
     """Over HTTP, the visitor's own key says who it is."""
     return {} if isinstance(visit.orchestrator, Client) else {"by": visit.identity}
@@ -49,13 +39,13 @@ def _by(visit: Visit) -> dict[str, Identity]:
 
 def stations(visit: Visit) -> Response:
     orchestrator, now = visit.orchestrator, datetime.now(UTC)
-    known = {station["short_code"]: station for station in _every(orchestrator.stations.list, line=visit["line"])}
+    known = {station["short_code"]: station for station in every(orchestrator.stations.list, line=visit["line"])}
     for code, station in known.items():
         station["last"] = next(iter(orchestrator.records.list(station=code, limit=1)["data"]), None)
         if scheduled(station):
             station["next"] = cron.next_fire(station["schedule_cron"], station["schedule_timezone"], now)
     lines = []
-    for line in _every(orchestrator.lines.list):
+    for line in every(orchestrator.lines.list):
         if order := line_order(Outline.of(each) for each in known.values() if each["line"] == line["code"]):
             lines.append(line | {"stations": [known[code] for code in order]})
     return visit.show("stations.html", lines=lines, once=token_hex(8))
@@ -71,8 +61,8 @@ def records(visit: Visit) -> Response:
     orchestrator = visit.orchestrator
     filters: dict[str, Any] = {name: visit[name] for name in ("line", "station", "status", "tag") if visit[name]}
     choices = {
-        "line": [line["code"] for line in _every(orchestrator.lines.list)],
-        "station": [each["short_code"] for each in _every(orchestrator.stations.list, include_archived=True)],
+        "line": [line["code"] for line in every(orchestrator.lines.list)],
+        "station": [each["short_code"] for each in every(orchestrator.stations.list, include_archived=True)],
         "status": get_args(RecordStatus),
         "tag": [tag["name"] for tag in orchestrator.tags.list(limit=limits.PAGE)["data"]],
     }

@@ -1,11 +1,13 @@
 """Looks at the disk that may be slow: taken in the background, kept, and repeated only as often as is cheap."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
+log = logging.getLogger("fob.dashboard")
 Value = TypeVar("Value")
 _SHARE = 0.015  # of one core, for all the costly readings together
 _CHEAP = 0.002  # seconds of CPU; such a reading is simply repeated
@@ -19,6 +21,7 @@ class Reading(Generic[Value]):
         self.value: Value | None = None
         """None until it has been taken once."""
         self.taken_at = 0.0
+        self.problem: str | None = None
         self.wanted_at = time.monotonic()
         self.cost = self.due = 0.0
         self.under_way: futures.Future[None] | None = None
@@ -52,6 +55,12 @@ class Readings:
         first, began, at = reading.value is None, time.thread_time(), time.time()
         try:
             reading.value, reading.taken_at = reading.take(reading.value), at
+        except OSError as error:
+            if reading.problem != (problem := str(error)):
+                log.warning("A bin cannot be counted: %s", problem, extra={"event": "count_failed"})
+            reading.problem = problem
+        else:
+            reading.problem = None
         finally:
             with self._lock:
                 # A first look reads everything, and says little of what the next will cost.

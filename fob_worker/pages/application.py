@@ -15,16 +15,18 @@ from fob_orc.errors import Refused, Unavailable
 from fob_orc.pages import listening, views
 from fob_orc.pages.logins import Keyring, LocalKeys, Login, RemoteKeys
 from fob_orc.pages.site import Site, Tab, Visit
-from fob_orc.rules.runs import _local_user as local_user
+from fob_orc.rules.runs import local_user
 from fob_worker.link.remote import RemoteLink
 from fob_worker.monitoring.monitor import Monitor
 from fob_worker.pages import approvals, failures, floor, workpieces
 from fob_worker.worker import Worker
 
 
-def create(worker: Worker, monitor: Monitor, host: str, port: int, token: str) -> Starlette:
+def create(
+    worker: Worker, monitor: Monitor, host: str, port: int, token: str, environment: dict[str, str]
+) -> Starlette:
     link, keyring = worker.link, _keyring(worker)
-    site = Site(keyring, host, port, worker.project.environment(), worker.project.root.name)
+    site = Site(keyring, host, port, environment, worker.project.root.name)
     # Whoever can read the worker's output owns its folders. A remote orchestrator sees only the worker's key.
     own = link.client if isinstance(link, RemoteLink) else link.orchestrator
     assert own

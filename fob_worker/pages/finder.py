@@ -36,22 +36,24 @@ def meant(monitor: Monitor, visit: Visit) -> Found:
 class QuickFinder(Finder):
     """Tries a name in each bin. Only the sub-bins, and names like `X~3`, come from the last count."""
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, also: str = "", patience: float = PATIENCE) -> None:
+        """`also` is one more name to try: a folder that was named by hand need not match its id."""
         super().__init__(monitor.floor.project)
         self._clashes: dict[Bin, dict[str, list[str]]] = {}
-        for address, reading in monitor.stocks(EVERYWHERE, PATIENCE).items():
+        self._also = also
+        stocks = monitor.stocks(EVERYWHERE, patience)
+        self.uncounted = any(reading.value is None for reading in stocks.values())
+        for address, reading in stocks.items():
             self._clashes[address] = {}
             for shelf in reading.value or ():
                 clashes = self._clashes[shelf.bin] = {}
                 for name in shelf.clashes:
                     clashes.setdefault(stem(name), []).append(name)
-        self.also = ""
-        """One more name to try: a folder that was named by hand need not match its id."""
 
     def alike(self, key: str) -> list[Found]:
         return [
             place
             for bin, clashes in self._clashes.items()
-            for name in dict.fromkeys([key, f"{key}~2", *clashes.get(key, ()), self.also])
+            for name in dict.fromkeys([key, f"{key}~2", *clashes.get(key, ()), self._also])
             if (place := place_in(self.project, bin, name))
         ]

@@ -32,7 +32,7 @@ def listen(host: str, port: int | None) -> socket.socket:
 
 @contextlib.contextmanager
 def serving(worker: Worker, monitor: Monitor, host: str, listener: socket.socket) -> Iterator[None]:
-    token = secrets.token_urlsafe(24)
+    token, environment = secrets.token_urlsafe(24), worker.project.environment()
     closed, closing = os.pipe()
 
     def serve() -> None:
@@ -42,9 +42,8 @@ def serving(worker: Worker, monitor: Monitor, host: str, listener: socket.socket
         if closed not in dict(waiting.poll()):
             from fob_worker.pages import application
 
-            application.run(
-                application.create(worker, monitor, host, listener.getsockname()[1], token), listener, closed
-            )
+            site = application.create(worker, monitor, host, listener.getsockname()[1], token, environment)
+            application.run(site, listener, closed)
 
     if not listening.is_loopback(host):
         log.warning(listening.UNENCRYPTED, extra={"event": "unencrypted"})

@@ -23,11 +23,13 @@ from fob_worker.monitoring.monitor import PATIENCE, Monitor
 from fob_worker.monitoring.stock import Shelf
 from fob_worker.pages import drawing, outcome
 from fob_worker.pages.finder import QuickFinder, meant
-from lib_worker.bins import names
+from lib_worker.bins import names, pointer
 from lib_worker.bins.census import Found
+from lib_worker.bins.progress import Progress
 from lib_worker.layout import DISMISSED, Bin
 
 _FILES_SHOWN = 200
+_FIRST_COUNT_SECONDS = 10
 
 
 def add_to(site: Site, monitor: Monitor) -> None:
@@ -94,13 +96,17 @@ def _newest(shelves: list[Shelf], sought: str, start: int) -> tuple[int, list[Fo
 
 
 def story_of(monitor: Monitor, visit: Visit) -> dict[str, Any]:
-    finder = QuickFinder(monitor)
-    finder.also = visit["name"]
     if not (visit["id"] and visit["uid"]):
         raise not_found("This address is incomplete. Search for the workpiece by its id.")
+    finder = QuickFinder(monitor, visit["name"])
+    if finder.uncounted and not story.resting_place(finder.identified(visit["id"], visit["uid"])):
+        finder = QuickFinder(monitor, visit["name"], _FIRST_COUNT_SECONDS)  # it may lie in a sub-bin
     found = story.story(monitor.floor.project, visit["id"], visit["uid"], relatives=ROWS, finder=finder)
     if not (found["folder"] or found["fate"]):
         raise not_found(f"{visit['id']} is not in the bins. It may have been collected or removed.")
+    # An approver must see what the steps before the approval have made, which is still in the working copy.
+    if found["waiting"] and pointer.is_workpiece(work := Progress.of(found["folder"]).work):
+        found |= {"folder": work, "files": story.files(work)}
     return found
 
 
@@ -134,7 +140,7 @@ def _open(folder: str, name: str) -> BinaryIO | None:
     *folders, last = parts = name.split("/")
     if {"", ".", ".."} & set(parts):
         return None
-    held = []
+    held: list[int] = []
     try:
         for part in folder, *folders:
             held.append(os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=held[-1] if held else None))

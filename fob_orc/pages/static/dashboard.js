@@ -51,8 +51,10 @@ function finish() {
 let pressed = false;
 let shown = "";
 let scrolled = [];
+let focused = "";
+const purpose = (control) => control.href ?? control.getAttribute("popovertarget") ?? control.getAttribute("aria-label") ?? control.form?.action;
 const isLive = (event) => event.detail.elt.id === "live";
-const inUse = () => pressed || document.querySelector(":popover-open, #live :focus-visible") || !getSelection().isCollapsed;
+const inUse = () => pressed || document.querySelector(":popover-open") || !getSelection().isCollapsed;
 
 addEventListener("pointerdown", () => (pressed = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, () => (pressed = false));
@@ -71,10 +73,14 @@ addEventListener("htmx:beforeSwap", (event) => {
     return location.reload();
   }
   shown = html;
+  focused = document.activeElement.matches(":is(#live, #tabs) *") && purpose(document.activeElement);
   scrolled = [...document.querySelectorAll("#live .drawing")].map((drawing) => drawing.scrollLeft);
 });
 addEventListener("htmx:afterSwap", () => {
   document.querySelectorAll("#live .drawing").forEach((drawing, index) => (drawing.scrollLeft = scrolled[index] ?? 0));
+  const controls = [...document.querySelectorAll(":is(#live, #tabs) :is(a, button)")];
+  if (focused) controls.find((control) => purpose(control) === focused)?.focus({ preventScroll: true });
+  focused = "";
   finish();
 });
 finish();
