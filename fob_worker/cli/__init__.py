@@ -1,6 +1,7 @@
 """The `fob-worker` command. Each group is imported only when it is called."""
 
 import importlib
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,4 +54,13 @@ def root(
 
 
 def main() -> None:
-    terminal.run_command(app)
+    terminal.run_command(_dispatch)
+
+
+def _dispatch() -> None:
+    # Scripts poll this one, and typer loads pydantic to parse any argument, which takes longer than the rest.
+    match sys.argv[1:]:
+        case ["lines", "status", line] if not line.startswith("-"):
+            importlib.import_module(f"{__name__}.lines").show_status(line)
+        case _:
+            app()
