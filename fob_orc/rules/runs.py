@@ -146,6 +146,3 @@ def _check_runnable(station: Row, overrides: Mapping[str, Any], by: Identity) ->
             raise invalid(f"No step of {code} takes the override {key!r}.{hint}")
         if by["role"] != "admin" and key not in definition["overridable"]:
             raise forbidden(f"Only an admin may override {key!r}, since it is not in the `overridable` of {code}.")
-
-
-_local_user = local_user  # until fob_worker/pages/application.py imports the public name
