@@ -47,6 +47,7 @@ READING = (
     "doctor",
     "config show",
     "procs list",
+    "init fresh",
 )
 CHANGING = (
     "lines pause L",
@@ -58,6 +59,11 @@ CHANGING = (
     "workpieces retry INV-0",
     "workpieces retry INV-7 --from L1",
     "stations run L1",
+    "lines run L",
+    "procs start --port 0",
+    "procs logs",
+    "procs restart",
+    "procs stop",
     "workpieces retry --error order",
     "prune --older-than 0 --yes",
     "stations empty-bins L1 --input --yes",
@@ -86,7 +92,9 @@ def _seconds(site: Site, command: Sequence[str | Path]) -> float:
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
     figures = {}
     for count in (20,) if quick else (100, 100_000):
-        with contextlib.closing(_line(scratch / str(count), count)) as site:
+        site = _line(scratch / str(count), count)
+        with contextlib.ExitStack() as stack:
+            stack.callback(site.fob, "procs", "stop")
             side_by_side: dict[str, Sequence[str | Path]] = {
                 "an empty typer command": [sys.executable, "-c", EMPTY],
                 "find": ["find", "temp/stations", "-maxdepth", "4", "-name", "pointer.json"],

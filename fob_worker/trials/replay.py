@@ -56,7 +56,9 @@ def replay(
         rounds = history.gatherings(last) if gathers else history.batches(last)
         if rounds and effects:
             agree(effects)
-        with bench(project, scratch.only(station, places)) as floor:
+        # A family that was gathered at its time-out is not waited for again.
+        at_once = station.gather and station.gather.model_copy(update={"timeout_seconds": 0})
+        with bench(project, scratch.only(station, places).model_copy(update={"gather": at_once})) as floor:
             for chosen in rounds:
                 pasts = _run(floor, code, [history.past(place) for place in chosen], given, report)
                 _compare(history, pasts, scratch.results(floor.project, code), report)
