@@ -16,7 +16,7 @@ from lib_worker.bins.manifest import Entry
 from lib_worker.bins.passage import Failure, Passage
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.layout import ARCHIVE, MOVE_FILES
-from lib_worker.reports import RunReport, StepTiming, timestamp
+from lib_worker.reports import RunReport, StepTiming, asked_for, timestamp
 from lib_worker.running import conveying
 from lib_worker.running.channel import Assignment
 from lib_worker.running.crew import Crew
@@ -94,7 +94,7 @@ class StationRun:
         report["definition"] = self.station.model_dump(mode="json", exclude_unset=True)
         report["step_overrides"] = self.crew.masker.value(run.overrides)
         self.floor.reporter.write(report)
-        if run.trigger not in ("watch", "wait"):
+        if asked_for(report):
             self.floor.reporter.sync()  # or a power cut could have the orchestrator hand it out again
         self.plan: Plan = (self.crew.survey(run.overrides).plans if run.overrides else self.crew.plans)[run.station]
         if self.plan.problem:
@@ -156,7 +156,7 @@ class StationRun:
     def _work_through(self, places: list[int]) -> None:
         """Give each workpiece that is ready one try."""
         bin, station = self.driver.input, self.station
-        bin.refresh(force=self.run.trigger not in ("watch", "wait"))
+        bin.refresh(force=asked_for(self.run.tally()))
         queue, assignment = deque(bin.ready(time.time())), self.assignment()
         limiter = self.floor.limiter(station, self.crew.settings)
         # With several runners, a batch would leave workpieces stuck behind a slow one while a runner stands idle.
