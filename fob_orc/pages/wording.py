@@ -88,7 +88,8 @@ def counted(count: int, noun: str) -> str:
 
 def started_by(record: WorkRecord) -> str:
     triggers = {"watch": "New work", "wait": "A wait's end", "schedule": "Schedule"}
-    return triggers.get(record["trigger"]) or record["performed_by"] or "A command"
+    by_the_worker = (record["performed_by"] or "").partition("/")[0] in ("", record["location"])
+    return triggers.get(record["trigger"]) or ("A command" if by_the_worker else str(record["performed_by"]))
 
 
 def took(record: WorkRecord) -> str:

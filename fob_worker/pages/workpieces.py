@@ -25,7 +25,9 @@ from fob_worker.pages import drawing, outcome
 from fob_worker.pages.finder import QuickFinder, meant
 from lib_worker.bins import names, pointer
 from lib_worker.bins.census import Found
+from lib_worker.bins.passage import read_error
 from lib_worker.bins.progress import Progress
+from lib_worker.errors import FobError
 from lib_worker.layout import DISMISSED, Bin
 
 _FILES_SHOWN = 200
@@ -168,17 +170,31 @@ def file(monitor: Monitor, visit: Visit) -> Response:
     return StreamingResponse(chunks(), headers=headers)
 
 
+def _failed(monitor: Monitor, visit: Visit) -> list[str]:
+    """The form's workpiece, if its failure is still the one that the page showed."""
+    place = meant(monitor, visit)
+    if place.bin.name != "failed":  # or dismissing would be a way round an approval's `approvers`
+        raise FobError(f"{place} has not failed. Only a failed workpiece can be retried or dismissed here.")
+    if str((read_error(place.folder) or {}).get("failed_at") or "") != visit["failed_at"]:
+        raise FobError("It has failed anew since the page was shown, so nothing was done.")
+    return [str(place)]
+
+
 def retry(monitor: Monitor, visit: Visit) -> Response:
-    ids, by = [str(meant(monitor, visit))], visit.identity["name"]
-    result = retrying.retry(monitor.floor, ids, by=by, fresh=bool(visit["fresh"]), resolve=visit["resolve"] or None)
+    result = retrying.retry(
+        monitor.floor,
+        _failed(monitor, visit),
+        by=visit.identity["name"],
+        fresh=bool(visit["fresh"]),
+        resolve=visit["resolve"] or None,
+        result=visit["result"].strip() or None,
+    )
     outcome.tell(monitor, visit, "Retrying", result)
     return visit.go()
 
 
 def dismiss(monitor: Monitor, visit: Visit) -> Response:
-    place = meant(monitor, visit)
-    if place.bin.name != "failed":  # or it would be a way round an approval's `approvers`
-        raise not_found(f"{place} has not failed. Only a failed workpiece can be dismissed here.")
-    result = deciding.dismiss(monitor.floor, [str(place)], by=visit.identity["name"], note=visit["note"].strip())
+    ids = _failed(monitor, visit)
+    result = deciding.dismiss(monitor.floor, ids, by=visit.identity["name"], note=visit["note"].strip())
     outcome.tell(monitor, visit, "Dismissed", result)
     return visit.go()

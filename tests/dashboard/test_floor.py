@@ -12,6 +12,7 @@ from lib_worker.layout import Bin
 from lib_worker.project import Project
 from tests.dashboard.office import hand_in, link_of, make_keys, payables
 from tests.support import until
+from tests.workflow.test_at_a_station import PAY, calls, line
 
 
 def test_a_bulk_action_takes_exactly_the_group_that_was_shown(site, visitor):
@@ -51,6 +52,22 @@ def test_an_approver_sees_what_earlier_steps_of_the_station_made(site, visitor):
     owner = visitor(link_of(site.start()))
     site.drop("order.txt", "an order")
     assert "drafted here" in owner.get(owner.find("/approvals", "/approvals/review")).text
+
+
+def test_an_action_in_doubt_is_not_repeated_in_bulk_and_is_settled_on_its_own_page(site, visitor):
+    line(site, PAY.format(True), watch=True)
+    site.write("kill-send", "")
+    owner = visitor(link_of(site.start()))
+    assert "is in doubt" in owner.submit(owner.find("/failures", "/failures/retry")).text
+    page = owner.find("/failures", r"/workpiece\?")
+    assert "Workflow at L1" in owner.get(page).text
+    redo = owner.find(page, r"/workpiece/retry\?resolve=redo")
+    owner.submit(redo)
+    until(lambda: calls(site) == ["hold", "send", "send"] and site.bin("L1/failed"))
+    assert "failed anew" in owner.submit(redo).text  # a second click must not send it a third time
+    owner.submit(owner.find(page, r"/workpiece/retry\?resolve=done"), result="REF-7")
+    until(lambda: site.bin("L1/output"))
+    assert (calls(site), site.read("L1/output/one/.outputs.json")["pay"]) == (["hold", "send", "send"], "REF-7")
 
 
 def test_metrics_tell_of_bins_ages_steps_failures_and_the_outbox(site, visitor):

@@ -30,12 +30,12 @@ def office(tmp_path_factory):
 
 
 @pytest.fixture
-def page(office):
-    # Without the content security policy, so that escaping alone must hold.
-    with office.browser.new_context(base_url=office.address, bypass_csp=True) as context:
+def page(office, request):
+    with office.browser.new_context(base_url=office.address, **getattr(request, "param", {})) as context:
         context.set_default_timeout(60_000)
         faults, requested = [], []
         context.on("weberror", lambda error: faults.append(error.error))
+        context.on("console", lambda line: faults.extend([line.text] * ("Content Security Policy" in line.text)))
         context.on("request", lambda request: requested.append(request.url))
         yield context.new_page()
     assert not faults
@@ -127,6 +127,7 @@ def test_a_viewer_sees_everything_and_cannot_act(office, page):
     assert "INV-4" in office.site.bin("L1/failed")
 
 
+@pytest.mark.parametrize("page", [{"bypass_csp": True}], indirect=True, ids=["by escaping alone"])
 def test_scripts_in_ids_errors_reports_and_files_stay_text(office, page):
     id = "\"'><img src=x onerror=localStorage.ran=1>"
     svg = '<svg xmlns="http://www.w3.org/2000/svg"><script>localStorage.ran = 1</script></svg>'
@@ -160,12 +161,18 @@ def test_scripts_in_ids_errors_reports_and_files_stay_text(office, page):
     assert page.evaluate("localStorage.ran") is None
 
 
-def test_pause_resume_and_run(office, page):
+def test_pause_cancel_resume_and_run(office, page):
     site = office.site
     log_in(page, office.keys["clerk"])
     page.get_by_role("button", name="Pause L1").click()
     expect(page.get_by_label("Station L1")).to_contain_text("Paused")
     hand_in(site, "INV-5", "L0/output")
+    page.goto("/stations")
+    page.get_by_role("button", name="Run L1").click()
+    page.get_by_role("button", name="Cancel run…").click()
+    page.get_by_role("button", name="Cancel run", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Cancelled")
+    page.goto("/")
     page.get_by_role("button", name="Resume line L").click()
     until(lambda: "INV-5" in site.bin("L1/output"))
 
