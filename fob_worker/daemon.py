@@ -81,6 +81,7 @@ class Daemon:
                     worker.upkeep()
                     oversight.upkeep()
                     upkeep_at = time.monotonic() + max(_UPKEEP_EVERY, min(500 * (time.thread_time() - began), 5))
+                watcher.resume()
                 time.sleep(_TICK)
         if self._refusal:
             raise FobError(self._refusal)

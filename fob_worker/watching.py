@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import os
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from lib_worker.running.floor import Floor
 log = logging.getLogger("fob.worker")
 
 _ARRIVALS: list[type[events.FileSystemEvent]] = [events.FileCreatedEvent, events.FileMovedEvent, events.FileClosedEvent]
+_FLOOD = 100  # events in `_FLOOD_SECONDS`, past which hearing each costs more than a look now and then
+_FLOOD_SECONDS = 0.25
 
 
 class Watch(NamedTuple):
@@ -25,11 +29,16 @@ class Watch(NamedTuple):
 
 
 class _Prompt(events.FileSystemEventHandler):
-    def __init__(self, poke: Callable[[], None]) -> None:
+    def __init__(self, poke: Callable[[], None], flooded: Callable[[], None]) -> None:
         self._poke = poke
+        self._flooded = flooded
+        self._times: deque[float] = deque(maxlen=_FLOOD)
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
         self._poke()
+        self._times.append(now := time.monotonic())
+        if len(self._times) == _FLOOD and now - self._times[0] < _FLOOD_SECONDS:
+            self._flooded()
 
 
 class Watcher:
@@ -41,15 +50,24 @@ class Watcher:
         self._observer.start()
 
     def update(self) -> None:
-        """Watch what the stations of the moment need."""
+        """Find out what the stations of the moment need, and watch it."""
         self._stations = self._wanted()
-        for watch in self._watches.keys() - self._stations.keys():
-            if observed := self._watches.pop(watch):
-                with contextlib.suppress(KeyError, OSError):
-                    self._observer.unschedule(observed)
-        for watch in self._stations.keys() - self._watches.keys():
-            self._watches[watch] = self._schedule(watch)
-            self._prompt(watch)
+        for watch in set(self._watches) - self._stations.keys():
+            self._drop(watch)
+        self.resume()
+
+    def resume(self) -> None:
+        """Call this often: it brings back the watches that a flood ended, once their stations have caught up."""
+        for watch in self._stations.keys() - set(self._watches):
+            if not all(self._floor.driver(code).current for code in self._stations[watch]):
+                self._watches[watch] = self._schedule(watch)
+                self._prompt(watch)
+
+    def _drop(self, watch: Watch) -> None:
+        if observed := self._watches.get(watch):
+            with contextlib.suppress(KeyError, OSError):
+                self._observer.unschedule(observed)
+        self._watches.pop(watch, None)
 
     def _wanted(self) -> dict[Watch, set[str]]:
         crew, wanted = self._floor.crew, dict[Watch, set[str]]()
@@ -65,7 +83,7 @@ class Watcher:
         return wanted
 
     def _schedule(self, watch: Watch) -> ObservedWatch | None:
-        prompt = _Prompt(lambda: self._prompt(watch))
+        prompt = _Prompt(lambda: self._prompt(watch), lambda: self._drop(watch))
         try:
             return self._observer.schedule(prompt, watch.folder, recursive=watch.recursive, event_filter=_ARRIVALS)
         except OSError as error:

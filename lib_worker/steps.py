@@ -11,7 +11,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from lib_worker import jsonio
 from lib_worker.definitions import explain
-from lib_worker.errors import DefinitionError, FobError, did_you_mean
+from lib_worker.errors import DefinitionError, FobError
+from lib_worker.parameters import asked_by
 
 Kind = Literal["run", "workpiece", "gather"]
 PARAMETERS = ("config", "ctx", "workpiece", "workpieces")
@@ -55,13 +56,7 @@ class Step:
     parameters: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        asked = inspect.signature(self.function).parameters.values()
-        self.parameters = tuple(each.name for each in asked if each.name in PARAMETERS)
-        for each in asked:
-            optional = each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-            if each.name not in PARAMETERS and not optional:
-                hint = did_you_mean(each.name, PARAMETERS) or f" A step may ask for {', '.join(PARAMETERS)}."
-                raise DefinitionError(f"step {self.slug} has the parameter {each.name!r}, which fob cannot fill.{hint}")
+        self.parameters = asked_by(f"step {self.slug}", self.function, PARAMETERS)
         if {"workpiece", "workpieces"} <= set(self.parameters):
             raise DefinitionError(f"step {self.slug} asks for both workpiece and workpieces. Keep one.")
 

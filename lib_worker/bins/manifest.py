@@ -1,6 +1,5 @@
 """The manifest: everything that one commit changes, written down before any of it is done."""
 
-import contextlib
 import json
 import os
 import zlib
@@ -35,7 +34,7 @@ class Entry(NamedTuple):
     sources: Sequence[tuple[str, Signature]] = ()
     """Inbox files to remove, if they are still what was taken."""
     discard: Sequence[str] = ()
-    """Scratch folders to delete afterwards."""
+    """Scratch to delete afterwards."""
     needs: str | None = None
     """A folder on a disk that might not be mounted at recovery, when its moves would look as if already made."""
     note: str = ""
@@ -90,7 +89,7 @@ class Manifest(NamedTuple):
                 changed.update((source.rpartition("/")[0], target.rpartition("/")[0]))
             for path, taken in sources:
                 faults.point("apply.remove_source")
-                _remove_source(path, taken, again)
+                _remove_source(path, taken, spent_source(moves[0][0]), again)
                 changed.add(path.rpartition("/")[0])
         return changed
 
@@ -119,21 +118,32 @@ def _move(source: str, target: str, replace: bool) -> str | None:
     return disk.place(source, target)
 
 
-def _remove_source(path: str, taken: Signature, again: bool) -> None:
-    # Renamed aside before the last look: between a look and an unlink, a scanner could put a new file there.
-    aside = f"{path.rpartition('/')[0]}/.fob-taken-{taken[0]}"
-    # An inbox that has gone or turned read-only must not stop the line. A file left in it is known by its hash.
-    with contextlib.suppress(OSError):
-        if not (again and disk.exists(aside)):
+def spent_source(staged: str) -> str:
+    """Where an inbox file lies between the commit of the folder that was staged from it, and the sweep."""
+    return f"{staged}.source"
+
+
+def _remove_source(path: str, taken: Signature, spent: str, again: bool) -> None:
+    """Renamed aside before the last look: between a look and an unlink, a scanner could put a new file there."""
+    hidden = f"{path.rpartition('/')[0]}/.fob-taken-{taken[0]}"
+    aside = next(filter(disk.exists, (spent, hidden)), None) if again else None
+    try:
+        if not aside:
             if signature(os.lstat(path)) != tuple(taken):
                 return
-            disk.rename(path, aside)
+            try:
+                disk.rename(path, aside := spent)
+            except OSError:  # the inbox is on another disk
+                disk.rename(path, aside := hidden)
         faults.point("apply.source_aside")
         if signature(os.lstat(aside))[:3] == tuple(taken[:3]):
-            os.unlink(aside)
-        else:
-            stem, extension = os.path.splitext(path)
-            disk.rename(aside, f"{stem}~{pointer.new_uid()[:6]}{extension}" if disk.exists(path) else path)
+            if aside == hidden:
+                os.unlink(aside)
+            return
+    except OSError:
+        return  # an inbox that has gone or turned read-only must not stop the line; its files are known by their hashes
+    stem, extension = os.path.splitext(path)
+    disk.rename(aside, f"{stem}~{pointer.new_uid()[:6]}{extension}" if disk.exists(path) else path)
 
 
 class ManifestFile:

@@ -51,6 +51,7 @@ class Driver:
         self.out_of_room = False
         self.sources: frozenset[str] = frozenset()
         """The folders whose arrivals are work for this station."""
+        self._station_run: StationRun | None = None
         self._poked = threading.Event()
         self._owed = False
         self._rest_until = 0.0
@@ -97,7 +98,14 @@ class Driver:
             disk.remove(flag)
             disk.sync(os.path.dirname(flag))
         self.paused = paused
+        if paused:
+            self.halt()
         self.end_rest()
+
+    def halt(self) -> None:
+        """Have its runners start no further workpiece. The run would tell them too, but only at its next look."""
+        if station_run := self._station_run:
+            station_run.shift.halt()
 
     def stands_still(self, now: float) -> bool:
         return self.paused or self.input.hold_until > now
@@ -191,8 +199,10 @@ class Driver:
 
     def _execute(self, run: Run, crew: Crew) -> None:
         self._owed = self.out_of_room = False
-        station_run, began = StationRun(self, crew, run), time.monotonic()
+        began = time.monotonic()
+        self._station_run = station_run = StationRun(self, crew, run)
         station_run.execute()
+        self._station_run = None
         self._owed = station_run.left_over and not run.cancelled
         plan = crew.plans.get(self.code)
         expected_progress = run.trigger == "watch" and plan and not plan.watch_path and not self._owed

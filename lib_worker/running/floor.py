@@ -14,6 +14,7 @@ from lib_worker.bins.ledger import Ledger
 from lib_worker.bins.listing import Listing
 from lib_worker.bins.manifest import Entry
 from lib_worker.bins.recovery import recover
+from lib_worker.bins.sweeper import Sweeper
 from lib_worker.definitions import Station, WorkerSettings
 from lib_worker.errors import FobError
 from lib_worker.layout import Bin
@@ -55,6 +56,7 @@ class Floor:
         self._crew: Crew | None = None
         self._listings: dict[str, Listing] = {}
         self._limiters: dict[str, Limiter] = {}
+        self.sweeper = Sweeper()
         self.committer = Committer(str(project.temp.parent), recover(project, reporter), reporter, self.moved)
 
     @property
@@ -208,6 +210,7 @@ class Floor:
         with self.changed:
             self.stopping = True
             for driver in self.drivers.values():
+                driver.halt()
                 driver.poke()
 
     def abort(self) -> None:
@@ -227,6 +230,7 @@ class Floor:
             driver.join()
             driver.claims.close()
         self.committer.close()
+        self.sweeper.close()
         self.lineage.close()
         if self._crew:
             self._crew.release()

@@ -1,6 +1,5 @@
 """Undoing a workpiece's steps at one station, inside a runner."""
 
-import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +8,11 @@ from lib_worker import jsonio
 from lib_worker.bins import disk, pointer
 from lib_worker.bins.progress import Progress
 from lib_worker.context import Context
+from lib_worker.parameters import asked_by
 from lib_worker.running.channel import Assignment
 from lib_worker.running.plan import step_config
 from lib_worker.running.trying import Bench, Try
-from lib_worker.steps import PARAMETERS, call_by_name
+from lib_worker.steps import call_by_name
 from lib_worker.workpiece import Workpiece
 
 
@@ -39,7 +39,7 @@ class RollbackTry(Try):
                     self.place = self.bench.gauge.place = place
                     config = step.validate_config(step_config(step, entry.config, {}, self.outputs))
                     offered = {"ctx": Context(self, place, step.slug), "workpiece": self.workpiece, "config": config}
-                    wanted = [name for name in inspect.signature(step.rollback).parameters if name in PARAMETERS]
+                    wanted = asked_by(f"the rollback of {step.slug}", step.rollback, tuple(offered))
                     results[step.slug] = jsonio.plain(call_by_name(step.rollback, wanted, offered))
             return results
         finally:

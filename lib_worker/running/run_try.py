@@ -7,7 +7,7 @@ from typing import Any
 
 from lib_worker import faults
 from lib_worker.bins import creating, disk, ledger, names, pointer
-from lib_worker.bins.manifest import Entry, Signature
+from lib_worker.bins.manifest import Entry, Outcome, Signature, spent_source
 from lib_worker.bins.progress import CHECKPOINT, WAIT, Checkpoint, Progress
 from lib_worker.context import Context
 from lib_worker.errors import FobError
@@ -126,17 +126,8 @@ class Intake:
         creating.seal(folder, own, pointer.log_line(host.station, run, "workpiece_created"))
         line = ledger.line(self._registry.path, key, workpiece_id=id, uid=own["uid"], ts=own["seeded_at"], wr=run)
         self._keys.add(key)
-        moves = [(folder, f"{self._target}/{id}", False)]
-        self._add(
-            Entry(
-                "done" if self._target.endswith("output") else "other",
-                moves,
-                (folder,),
-                (),
-                (line,),
-                (source,) if source else (),
-            )
-        )
+        outcome: Outcome = "done" if self._target.endswith("output") else "other"
+        self._add(outcome, folder, f"{self._target}/{id}", source, line)
         return True
 
     def set_aside(self, duplicate: NewWorkpiece, source: tuple[str, Signature]) -> None:
@@ -144,10 +135,13 @@ class Intake:
         folder, target = self._host.new_scratch(), f"{self._host.station_folder}/{names.DUPLICATES}"
         creating.write_files(folder, duplicate)
         os.makedirs(target, exist_ok=True)
-        self._add(Entry("other", [(folder, f"{target}/{duplicate.id}", False)], (folder,), sources=(source,)))
+        self._add("other", folder, f"{target}/{duplicate.id}", source)
 
-    def _add(self, entry: Entry) -> None:
-        self._entries.append(entry)
+    def _add(
+        self, outcome: Outcome, folder: str, target: str, source: tuple[str, Signature] | None, *lines: ledger.Line
+    ) -> None:
+        sources, spent = ([source], [spent_source(folder)]) if source else ([], [])
+        self._entries.append(Entry(outcome, [(folder, target, False)], (folder,), (), lines, sources, spent))
         if time.monotonic() - self._handed_in > _HAND_IN_AFTER:
             self.hand_in()
 

@@ -21,6 +21,7 @@ from lib_worker.running.runner import Ending
 printed = logging.getLogger("fob.print")
 
 _LONGEST_LOOK = 0.2  # seconds between looks at deadlines and cancels
+_NAP = 0.005
 _LONGEST_LINE = 1 << 16
 
 
@@ -34,6 +35,13 @@ class Task:
     ending: Ending | None = None
     place: int = 0
     """The step that it ended in."""
+    results: int = 0
+    asks: bool = False
+
+    def streams(self) -> bool:
+        """Whether results come thick and fast, and will for a while, from a runner that waits for no answer."""
+        pace = (time.monotonic() - self.began) / self.results if self.results else math.inf
+        return not self.asks and pace < _NAP < pace * len(self.names) / 2
 
 
 class Desk(Protocol):
@@ -78,6 +86,8 @@ class Shift:
 
     def look(self, seconds: float = math.inf) -> list[Task]:
         """Wait a little for news, and act on it. Returns the tasks that have ended."""
+        if len(self.tasks) == 1 and self.tasks[0].streams():
+            time.sleep(_NAP)  # being woken for each result would cost a fifth of a quick step
         deadline = min((task.hand.gauge.deadline for task in self.tasks), default=math.inf)
         wait = min(seconds, _LONGEST_LOOK, deadline - time.monotonic())
         # Pipes first: what a runner wrote there came before the result that follows it.
@@ -97,6 +107,11 @@ class Shift:
         for task in ended:
             self._end(task)
         return ended
+
+    def halt(self) -> None:
+        """From any thread."""
+        for task in list(self.tasks):
+            task.hand.gauge.stop = True
 
     def abort(self) -> list[Task]:
         tasks = list(self.tasks)
@@ -119,6 +134,7 @@ class Shift:
             if kind == "result":
                 self._print(task, b"\n" if task.unfinished_line else b"")
                 name = task.names.popleft()
+                task.results += 1
                 entries += content if content[0] else ()
                 if not content[0]:
                     self._desk.passed_over(name)
@@ -133,6 +149,7 @@ class Shift:
             elif kind == "attach":
                 (self._run.report if isinstance(content[0], str) else self._run.documents).append(content[0])
             elif kind == "ask":
+                task.asks = True
                 self._answer(task, *content)
             else:
                 task.ending = content[0]

@@ -164,8 +164,8 @@ class StationRun:
         trouble: Exception | None = None
         while True:
             halted, delay = bool(trouble or self._commit_error or self.halted()), math.inf
-            for task in self.shift.tasks if halted else ():
-                task.hand.gauge.stop = True
+            if halted:
+                self.shift.halt()
             while queue and not halted and len(self.shift.tasks) < station.concurrency:
                 if limiter and (wait := limiter.take(time.time())):
                     delay = wait
@@ -299,8 +299,7 @@ class StationRun:
                 self._commits.notify_all()
 
     def _tidy(self, entry: Entry, names: list[str]) -> None:
-        for folder in entry.discard:
-            disk.remove(folder)
+        self.floor.sweeper.add(entry.discard)
         if entry.outcome == "waiting":
             self.driver.input.note(names)
         if level := _LEVELS.get(entry.outcome):
