@@ -1,5 +1,7 @@
 """What a worker tells the orchestrator about a run."""
 
+import functools
+import time
 from datetime import UTC, datetime
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
@@ -64,5 +66,10 @@ def asked_for(report: RunReport) -> bool:
 
 def timestamp(seconds: float | None = None) -> str:
     """A time, by default the present, as ISO 8601 in UTC."""
-    moment = datetime.now(UTC) if seconds is None else datetime.fromtimestamp(seconds, UTC)
-    return moment.isoformat(timespec="milliseconds")[:-6] + "Z"
+    whole, micro = divmod(time.time_ns() // 1000 if seconds is None else round(seconds * 1e6), 1_000_000)
+    return f"{_to_the_second(whole)}.{micro // 1000:03}Z"
+
+
+@functools.lru_cache(4)
+def _to_the_second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()[:-6]

@@ -1,5 +1,6 @@
 """A workpiece's identity and its log."""
 
+import functools
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ from lib_worker.errors import FobError
 from lib_worker.reports import timestamp
 
 Pointer = dict[str, Any]
+_OWN_FIELDS = ("ts", "station", "wr", "event")
 _CLASH = re.compile(r"~\d+$")
 _UID = re.compile(r"[\w-]{1,64}")
 
@@ -73,8 +75,16 @@ def _derived_uid(folder: str, id: str, data: bytes) -> str:
 
 
 def log_line(station: str, run: str | None, event: str, fields: dict[str, Any] | None = None) -> bytes:
-    line = {"ts": timestamp(), "station": station, "wr": run, "event": event}
-    return jsonio.encode(line | fields | line if fields else line) + b"\n"
+    own = b'{"ts": "%b", %b' % (timestamp().encode(), _log_fields(station, run, event))
+    if more := fields and {name: value for name, value in fields.items() if name not in _OWN_FIELDS}:
+        return b"%b, %b\n" % (own, jsonio.encode(more)[1:])
+    return own + b"}\n"
+
+
+@functools.lru_cache(16)
+def _log_fields(station: str, run: str | None, event: str) -> bytes:
+    """Without braces. They are the same for every workpiece of a run."""
+    return jsonio.encode({"station": station, "wr": run, "event": event})[1:-1]
 
 
 def read_log(folder: str) -> bytes:

@@ -99,7 +99,7 @@ class Runner:
                     failure["message"] = f"A workpiece could be neither worked on nor failed: {failure['message']}"
                 return ending
             self._tidy()
-            self.bench.channel.send("result", entry)
+            self.bench.channel.send("result", entry and tuple(entry))  # a plain tuple pickles faster
             if entry and entry.hold_until:
                 break
         return Ending("ok")

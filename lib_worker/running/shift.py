@@ -135,8 +135,9 @@ class Shift:
                 self._print(task, b"\n" if task.unfinished_line else b"")
                 name = task.names.popleft()
                 task.results += 1
-                entries += content if content[0] else ()
-                if not content[0]:
+                if content[0]:
+                    entries.append(Entry._make(content[0]))
+                else:
                     self._desk.passed_over(name)
                 continue
             if entries:
