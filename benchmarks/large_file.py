@@ -10,13 +10,14 @@ from benchmarks.line import processes
 from benchmarks.rivals.workload import wait_for
 from fob_worker import control
 from lib_worker.project import Project
-from tests.support import Site, conveyor
+from tests.support import Site, conveyor, intake
 
 
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
     size, rounds = (8, 1) if quick else (1024, 3)
     site = Site(scratch / "site")
     site.steps('@define_step(slug="look")\ndef look(workpiece): return (workpiece.path / "scan").stat().st_size')
+    site.station("L0", intake())
     site.station("L1", conveyor("L0/output", "L1"), "look")
     folder = site.write("outside/pointer.json", {"workpiece_id": "large"}).parent
     with (folder / "scan").open("wb") as file:
