@@ -53,7 +53,9 @@ DBOS.destroy()
 """
 
 
-def run(site: Site, step: str | dict[str, Any], count: int = 1, files: tuple[str, ...] = ()) -> dict[str, Any]:
+def run(
+    site: Site, step: str | dict[str, Any], count: int = 1, files: tuple[str, ...] = (), concurrency: int = 1
+) -> dict[str, Any]:
     """Run `step` on `count` workpieces, each with a copy of the project's `files`.
 
     For one workpiece the clock covers the step. For more it covers the conveyor and every commit too.
@@ -63,7 +65,7 @@ def run(site: Site, step: str | dict[str, Any], count: int = 1, files: tuple[str
     if count == 1:
         site.station("L1", conveyor("L0/output", "L1"), "before", step, "after")
     else:
-        site.station("L1", "before_all", conveyor("L0/output", "L1"), step, "after_all")
+        site.station("L1", "before_all", conveyor("L0/output", "L1"), step, "after_all", concurrency=concurrency)
     for code in "L0", "L1":
         site.fob("stations", "run", code, "--strict")
     figures: dict[str, Any] = json.loads((site.root / "figures.json").read_text())

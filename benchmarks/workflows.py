@@ -1,6 +1,6 @@
 """Workflows: three actions a workpiece beside three-step DBOS workflows on SQLite, and what waiting ones cost.
 
-Both sides run one workflow at a time. DBOS's are called directly, which spares them its queue.
+Both sides run one workflow at a time, and then four. DBOS's are called directly, which spares them its queue.
 """
 
 import statistics
@@ -47,14 +47,17 @@ def three():
     return add(add(add(0)))
 
 def work(count):
-    assert all(three() == 3 for _ in range(count))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(%d) as pool:
+        assert list(pool.map(lambda _: three(), range(count))) == [3] * count
 """
 
 
-def _three_actions(root: Path, count: int) -> float:
+def _three_actions(root: Path, count: int, at_once: int) -> float:
     site = Site(root)
     site.steps(STEP)
-    figures = backend_line.run(site, "three", count)
+    figures = backend_line.run(site, "three", count, concurrency=at_once)
     assert len(site.bin("L1/output")) == count
     return count / float(figures["seconds"])
 
@@ -83,13 +86,15 @@ def _while_waiting(root: Path, count: int, seconds: float) -> dict[str, float]:
 
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
     count, rounds, seconds = (20, 1, 0.5) if quick else (1000, 3, 5)
-    ours, theirs = [], []
-    for turn in range(rounds):
-        ours.append(_three_actions(scratch / f"three-{turn}", count))
-        theirs.append(backend_line.dbos_rate(DBOS, scratch / f"dbos-{turn}.db", count // 2))
-    return {
-        f"three-action workflows, {count:,} workpieces (workflows/s)": statistics.median(ours),
-        f"three-step DBOS workflows on SQLite, {count // 2:,} (workflows/s)": statistics.median(theirs),
-        "workflows against DBOS (times)": backend_line.ratio(ours, theirs),
-        **_while_waiting(scratch / "waiting", count, seconds),
-    }
+    figures = {}
+    for at_once in 1, 4:
+        ours, theirs = [], []
+        for turn in range(rounds):
+            ours.append(_three_actions(scratch / f"three-{at_once}-{turn}", count, at_once))
+            theirs.append(backend_line.dbos_rate(DBOS % at_once, scratch / f"dbos-{at_once}-{turn}.db", count // 2))
+        figures |= {
+            f"{at_once} at once, three-action workflows, {count:,} (workflows/s)": statistics.median(ours),
+            f"{at_once} at once, three-step DBOS workflows, {count // 2:,} (workflows/s)": statistics.median(theirs),
+            f"{at_once} at once, against DBOS (times)": backend_line.ratio(ours, theirs),
+        }
+    return figures | _while_waiting(scratch / "waiting", count, seconds)

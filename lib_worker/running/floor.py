@@ -203,6 +203,7 @@ class Floor:
         """Commit changes that belong to no run, such as an operator's, and wait for them."""
         errand = _Errand(len(entries))
         self.committer.submit(errand, entries)
+        self.committer.hurry()
         errand.wait()
 
     def drain(self) -> None:
