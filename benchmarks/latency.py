@@ -19,7 +19,7 @@ def _fob(root: Path, samples: int, idle: float) -> float:
 
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
     figures = {}
-    for idle, samples in [(0.05, 2)] if quick else [(0.3, 21), (60, 1)]:
+    for idle, samples in [(0.05, 2)] if quick else [(0.3, 21), (5, 7), (60, 1)]:
         ours, theirs = _fob(scratch / f"fob-{idle}", samples, idle), rival("on_huey", samples, scratch, "--idle", idle)
         figures[f"after {idle:g} s idle, fob (ms)"] = 1000 * ours
         figures[f"after {idle:g} s idle, huey (ms)"] = 1000 * theirs

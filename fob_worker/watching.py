@@ -11,6 +11,7 @@ from typing import NamedTuple
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
+from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
 
 from lib_worker.running.floor import Floor
 
@@ -19,6 +20,9 @@ log = logging.getLogger("fob.worker")
 _ARRIVALS: list[type[events.FileSystemEvent]] = [events.FileCreatedEvent, events.FileMovedEvent, events.FileClosedEvent]
 _FLOOD = 100  # events in `_FLOOD_SECONDS`, past which hearing each costs more than a look now and then
 _FLOOD_SECONDS = 0.25
+
+# By default a file that leaves a folder, as each taken one does, holds up all later events for half a second.
+InotifyMoveEventGrouper.delay = 0
 
 
 class Watch(NamedTuple):
