@@ -16,6 +16,7 @@ from lib_worker.reports import Reporter, RunReport
 log = logging.getLogger("fob.bins")
 
 _LARGEST_GROUP = 2000  # entries
+_BUSY_FROM = 8  # entries in a group, from which the next is given time to fill
 _LINGER = 0.04  # seconds from one commit to the next, unless someone waits
 _PAUSE = 0.5
 
@@ -103,7 +104,7 @@ class Committer:
                 self._hurry.clear()
             began = time.monotonic()
             self._commit_group(group)
-            if len(group) < _LARGEST_GROUP:
+            if _BUSY_FROM <= len(group) < _LARGEST_GROUP:
                 # A sync costs much the same for ten as for a hundred, and a fast disk would only ever see tens.
                 self._hurry.wait(began + _LINGER - time.monotonic())
 
