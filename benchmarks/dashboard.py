@@ -44,10 +44,10 @@ def _pages(visitor: Visitor, count: int, times: int) -> dict[str, float]:
     began = time.perf_counter()
     until(lambda: f"Retry all {count // 10:,}" in visitor.get("/failures").text)
     until(lambda: f"{count - count // 10:,} workpieces" in visitor.get(paths["bin"]).text)
-    figures = {"first_count_seconds": time.perf_counter() - began}
+    figures = {"first count of the bins (s)": time.perf_counter() - began}
     taken = {name: [visitor.get(path).raise_for_status().elapsed for _ in range(times)] for name, path in paths.items()}
-    figures |= {f"{name}_page_ms": statistics.median(each).total_seconds() * 1000 for name, each in taken.items()}
-    return figures | {"slowest_page_ms": max(map(max, taken.values())).total_seconds() * 1000}
+    figures |= {f"{name} page (ms)": statistics.median(each).total_seconds() * 1000 for name, each in taken.items()}
+    return figures | {"slowest answer of all (ms)": max(map(max, taken.values())).total_seconds() * 1000}
 
 
 def _through(site: Site, count: int, visitor: Visitor | None) -> float:
@@ -91,15 +91,15 @@ def measure(scratch: Path, quick: bool) -> dict[str, float]:
         with Visitor(address_of(daemon)) as visitor:
             visitor.get(link_of(daemon)).raise_for_status()
             figures = _pages(visitor, stored, 2 if quick else 9)
-            figures["worker_pss_mb"] = megabytes(daemon)
+            figures["the worker (MB)"] = megabytes(daemon)
             process = psutil.Process(daemon.process.pid)
-            figures["idle_daemon_cpu_percent"] = process.cpu_percent(idle_seconds)
+            figures["the idle worker (% of a core)"] = process.cpu_percent(idle_seconds)
             _through(site, flowing // 5, None)
             ratios = []
             for round in range(rounds):
                 order = (None, visitor) if round % 2 else (visitor, None)
                 seconds = {tab: _through(site, flowing, tab) for tab in order}
                 ratios.append(seconds[None] / seconds[visitor])
-            return figures | {"open_tab_cost_percent": 100 * (1 - statistics.median(ratios))}
+            return figures | {"an open tab (% of throughput)": 100 * (1 - statistics.median(ratios))}
     finally:
         daemon.stop()

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import itertools
 import os
 import shutil
 import stat
@@ -18,6 +19,7 @@ SMALL_FILE = 1 << 16
 _SYNCFS_FROM = 8  # folders; below it, fsync spares us waiting for other programs' writes
 _LITTLE_ROOM = 4 << 20  # bytes; a writer that fails and cleans up leaves the disk a little less than full
 _KEPT_FROM_ROOT = 4096  # blocks that ext4 counts as free, and gives to nobody
+_READ_AHEAD_FILES = 16
 _FICLONE = 0x40049409
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -60,6 +62,19 @@ def read(path: StrPath) -> bytes:
             return data + rest.read()
     finally:
         os.close(fd)
+
+
+def read_ahead(folder: str) -> None:
+    """Have the kernel fetch the start of a folder's first files, without waiting for it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in itertools.islice(entries, _READ_AHEAD_FILES):
+                if entry.is_file(follow_symlinks=False):
+                    fd = os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                    try:
+                        os.posix_fadvise(fd, 0, SMALL_FILE, os.POSIX_FADV_WILLNEED)
+                    finally:
+                        os.close(fd)
 
 
 def write_all(fd: int, data: bytes) -> None:

@@ -11,7 +11,7 @@ One ledger serves the project, keyed by uid. Each record has `fate`, `workpiece_
 | `archived` | `path` |
 | `removed` | `bin`: a person deleted it, or its last receipt was pruned |
 
-A receipt or a dismissed workpiece that is archived gets a record of its own, keyed `uid@STATION/bin`.
+A receipt or a dismissed workpiece that is archived or removed gets a record of its own, keyed `uid@STATION/bin`.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Running one station once. The daemon, `lines run` and the test helper all come through here."""
 
 import contextlib
+import itertools
 import logging
 import math
 import threading
@@ -36,6 +37,7 @@ SITS_OUT = 60.0
 """Seconds. A longer wait for a rate limit ends the run, and another starts when the time comes."""
 _BATCH_SECONDS = 0.05  # of work, sent to a lone runner at once
 _LARGEST_BATCH = 256
+_COLD_FROM = 20_000  # workpieces; a backlog this long has waited a while, and may have left the page cache
 _LEVELS = {"failed": logging.WARNING, "waiting": logging.INFO, "dismissed": logging.INFO}
 
 
@@ -161,6 +163,7 @@ class StationRun:
         limiter = self.floor.limiter(station, self.crew.settings)
         # With several runners, a batch would leave workpieces stuck behind a slow one while a runner stands idle.
         batched, size = station.concurrency == 1 and not limiter, 1
+        backlog = batched and len(queue) > _COLD_FROM
         trouble: Exception | None = None
         while True:
             halted, delay = bool(trouble or self._commit_error or self.halted()), math.inf
@@ -172,6 +175,8 @@ class StationRun:
                     break
                 if names := bin.reserve([queue.popleft() for _ in range(min(size, len(queue)))]):
                     self.shift.start(assignment, ("work", places, names), names)
+                    for name in itertools.islice(queue, size if backlog else 0):
+                        disk.read_ahead(self.driver.input_prefix + name)
             if SITS_OUT < delay < math.inf:
                 self.driver.hold(time.time() + delay, f"the rate limit {station.rate_limit}")
             if not self.shift.tasks and (halted or not queue):
