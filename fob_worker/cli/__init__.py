@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from fob_orc.cli import Version
 from fob_worker.cli import options
 from lib_worker import terminal
 from lib_worker.errors import DefinitionError, did_you_mean
@@ -22,7 +23,9 @@ class _Lazy(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
-            if hint := not ctx.resilient_parsing and did_you_mean(cmd_name, COMMANDS):
+            if hint := not ctx.resilient_parsing and (
+                self._in_groups(ctx, cmd_name) or did_you_mean(cmd_name, COMMANDS)
+            ):
                 raise DefinitionError(f"No command {cmd_name!r}.{hint}")
             return None
         group = importlib.import_module(f"{__name__}.{cmd_name}").app
@@ -31,23 +34,20 @@ class _Lazy(TyperGroup):
         command.name = cmd_name
         return command
 
+    def _in_groups(self, ctx: Any, word: str) -> str:
+        """A hint for one who left out the group, as in `fob-worker status`."""
+        groups = [name for name in COMMANDS if word in getattr(self.get_command(ctx, name), "commands", ())]
+        return f" Did you mean {' or '.join(repr(f'{name} {word}') for name in groups)}?" if groups else ""
+
 
 app = typer.Typer(cls=_Lazy, no_args_is_help=True, pretty_exceptions_enable=False)
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(version("fob-lines"))
-        raise typer.Exit
 
 
 @app.callback()
 def root(
     directory: Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Work in this project.")] = None,
     profile: Annotated[str | None, typer.Option(help="Use this profile's orchestrator.")] = None,
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True)] = False,
+    version: Version = False,
 ) -> None:
     """Run, watch and mend the lines of a worker project."""
     options.chosen = options.Chosen(directory, profile)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 from tests.operating.commands import asked, on_terminal
 from tests.support import conveyor, intake
@@ -92,6 +93,7 @@ def test_a_slip_is_answered_with_the_nearest_and_an_ambiguous_id_is_refused(site
     assert "Did you mean 'INV-1001'?" in site.fob("workpieces", "show", "INV-1010", code=1).stderr
     assert "Did you mean 'L0'?" in site.fob("stations", "status", "l0", code=2).stderr
     assert "workpieces" in site.fob("workpiece", "list", code=2).stderr
+    assert "Did you mean 'lines run' or 'stations run' or 'steps run'?" in site.fob("run", "L", code=2).stderr
     assert "L0/output/INV-1001~2" in site.fob("workpieces", "dismiss", "INV-1001", code=1).stderr
     site.fob("workpieces", "dismiss", "L0/output/INV-1001~2")
     assert site.bin("L0/output") == ["INV-1001"]
@@ -109,6 +111,10 @@ def test_the_status_table_needs_no_heavy_library(site):
     done = subprocess.run(command, cwd=site.root, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"pydantic", "rich", "sqlalchemy", "httpx"}
+
+
+def test_both_commands_tell_the_version(site):
+    assert site.fob("--version").stdout == site.orc("--version").stdout == f"{version('fob-lines')}\n"
 
 
 def test_the_doctor_names_what_keeps_work_from_flowing(site):
