@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -16,10 +16,10 @@ from fob_worker.daemon import describe
 from fob_worker.inspection.finding import LIVE, stations_on_disk
 from fob_worker.link import known_definitions
 from fob_worker.runners import Forking
-from lib_worker import inbox
+from lib_worker import inbox, templates
 from lib_worker.bins import census, disk, names
 from lib_worker.definitions import Definitions, WorkerSettings
-from lib_worker.errors import DefinitionError, FobError
+from lib_worker.errors import DefinitionError, FobError, did_you_mean
 from lib_worker.layout import Bin, feeders
 from lib_worker.masking import secrets_of
 from lib_worker.project import Project
@@ -72,11 +72,28 @@ def _check(name: str, remarks: Iterable[Remark], all_well: str = "") -> list[Fin
 
 
 def _code(crew: Crew) -> Iterator[Remark]:
-    for problem in *crew.broken, *crew.clashes, *(plan.problem for plan in crew.plans.values()):
-        if problem:
-            yield "error", problem
+    yield from (("error", problem) for problem in (*crew.broken, *crew.clashes))
+    for code, plan in crew.plans.items():
+        if plan.problem and not crew.definitions.stations[code].is_enabled:
+            yield "warning", f"{code} is disabled. Before you enable it: {plan.problem}"
+        elif plan.problem:
+            yield "error", plan.problem
+        else:
+            yield from _templates(crew.definitions, code)
     if not crew.plans:
         yield "warning", "There is no station. Add a file to .orchestrator/stations, or push one to this location."
+
+
+def _templates(definitions: Definitions, code: str) -> Iterator[Remark]:
+    """Only a warning: a workpiece may carry the output of a step that no station has any more."""
+    slugs = {"env", *(step.slug for station in definitions.stations.values() for step in station.steps)}
+    configs = [step.config for step in definitions.stations[code].steps]
+    for reference in dict.fromkeys(templates.references(configs)):
+        if not any(f"{reference}.".startswith(f"{slug}.") for slug in slugs):
+            hint = (
+                did_you_mean(reference.partition(".")[0], slugs) or f" For a variable, write {{{{env.{reference}}}}}."
+            )
+            yield "warning", f"{definitions.source(code)}: {{{{{reference}}}}} names no step of any station.{hint}"
 
 
 def _triggers(project: Project, crew: Crew) -> Iterator[Remark]:
@@ -88,16 +105,26 @@ def _triggers(project: Project, crew: Crew) -> Iterator[Remark]:
 
 
 def _inboxes(project: Project, crew: Crew) -> Iterator[Remark]:
+    wanted = {path for plan in crew.plans.values() for each in plan.inboxes for path in each.files({})}
     for code, plan in crew.plans.items():
         for each in plan.inboxes if crew.definitions.stations[code].is_enabled else ():
             problems: dict[str, str] = {}
             files = set(each.files(problems))
+            if each.folder in problems and not os.path.exists(each.folder):
+                problems[each.folder] += ". Make the folder, or correct source_dir"
             if not (problems or each.keep_source or os.access(each.folder, os.W_OK)):
                 problems[each.folder] = "its files cannot be removed. Allow writing there, or set keep_source"
             yield from (("error", f"{code}: {path}: {why}.") for path, why in problems.items())
             noted = inbox.read_problems(project.station_dir(code) / names.STATION_STATE).get(each.folder, {})
             if stuck := [f"{path}: {why}" for path, why in noted.items() if path in files]:
                 yield "warning", f"{code}: {some(stuck)}."
+            # A folder that is only read may well hold other things.
+            if not (each.keep_source and files) and (left := set(each._replace(pattern="*").files({})) - wanted):
+                named = some(sorted(os.path.relpath(path, each.folder) for path in left))
+                yield (
+                    "warning",
+                    f"{code}: left in {each.folder}, for not matching the pattern {each.pattern!r}: {named}.",
+                )
 
 
 def _bins(project: Project, crew: Crew) -> Iterator[Remark]:
@@ -106,6 +133,7 @@ def _bins(project: Project, crew: Crew) -> Iterator[Remark]:
     conveyors = [each for code in working for each in (plans[code].conveyors or stations[code].outline().conveyors)]
     drained = {each.source for each in conveyors}
     drained |= {Bin(code, "input") for code in working if plans[code].takes_input or plans[code].problem}
+    yield from _miswired(crew, working)
     inner = _followed(crew.definitions)
     fed = {each.target for each in conveyors if each.target and each.target.name == "input"}
     # A station that routes may never use its plain output.
@@ -124,6 +152,22 @@ def _bins(project: Project, crew: Crew) -> Iterator[Remark]:
                 "warning",
                 f"Nothing drains {bin}, which holds {held[bin]}. Add a step or a conveyor that takes from it.",
             )
+
+
+def _miswired(crew: Crew, working: list[str]) -> Iterator[Remark]:
+    """What is left when a station's file is copied, and a bin in it is not changed."""
+    targets = {each.target for code in working for each in crew.plans[code].conveyors}
+    takers: defaultdict[Bin, dict[str, None]] = defaultdict(dict)
+    for code in working:
+        plan = crew.plans[code]
+        for each in plan.conveyors:
+            takers[each.source][code] = None
+        others = [each.target for each in plan.conveyors if each.target and each.target.station != code]
+        if plan.takes_input and others and Bin(code, "input") not in targets:
+            yield "warning", f"{code} moves work to {some(others)}, and nothing to its own input. Check target_bin."
+    for source, codes in takers.items():
+        if len(codes) > 1:
+            yield "warning", f"{some([*codes])} take from {source}: each gets only a part of it. Check source_bin."
 
 
 def _followed(definitions: Definitions) -> set[str]:

@@ -130,13 +130,38 @@ def test_the_doctor_names_what_keeps_work_from_flowing(site):
     text = "\n".join(found(1))
     for words in (
         "L2: nothing triggers",
-        "inbox: it is missing",
+        "inbox: it is missing. Make the folder",
         "drains L1/output/odd, which holds 1",
         "drains L2/input",
     ):
         assert words in text
     site.station("L2", conveyor("L1/output", "L2"), "wrok")
     assert "Did you mean 'work'?" in found(2)[0]
+
+
+def test_the_doctor_finds_no_error_in_the_examples(site):
+    site.copy_examples()
+    found = [each for each in asked(site, "doctor") if each["check"] in ("definitions", "inboxes", "bins")]
+    (warning,) = [each["text"] for each in found if each["level"] != "ok"]
+    assert warning.startswith("ML0 is disabled.") and "IMAP_HOST" in warning
+
+
+def test_the_doctor_names_slips_that_raise_no_error(site):
+    site.steps('@define_step(slug="work")\ndef work(workpiece, config): pass')
+    site.station("L0", intake(pattern=".csv"))
+    site.station("L1", conveyor("L0/output", "L1"), {"slug": "work", "config": {"token": "{{HR_TOKEN}}"}})
+    site.station("L2", conveyor("L0/output", "L1"), {"slug": "work", "config": {"sum": "{{wrok.sum}} {{work.sum}}"}})
+    site.drop("claims.csv", "1")
+    text = site.fob("doctor").stdout
+    for words in (
+        "not matching the pattern '.csv': claims.csv",
+        "write {{env.HR_TOKEN}}",
+        "{{wrok.sum}} names no step of any station. Did you mean 'work'?",
+        "L2 moves work to L1/input, and nothing to its own input",
+        "L1, L2 take from L0/output",
+    ):
+        assert words in text
+    assert "{{work.sum}}" not in text
 
 
 def test_the_config_shows_no_secret(site):
