@@ -49,6 +49,8 @@ class Driver:
         self.paused = disk.exists(f"{self.folder}/{PAUSED}")
         self.hold_reason = "a station-wide wait"
         self.out_of_room = False
+        self.last_error: str | None = None
+        """Why its latest run failed, if it did."""
         self.sources: frozenset[str] = frozenset()
         """The folders whose arrivals are work for this station."""
         self._station_run: StationRun | None = None
@@ -215,6 +217,7 @@ class Driver:
             self._rest = self._rest_until = 0
         if run.status != "completed":
             self._watch_path_seen = None
+        self.last_error = run.error if run.status == "failed" else None
         self.floor.close_run(run, time.monotonic() - began)
         self.current = None
 
