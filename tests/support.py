@@ -79,6 +79,12 @@ class Site:
         self.station("L0", intake(), watch_enabled=watch)
         self.station("L1", conveyor("L0/output", "L1"), *steps, watch_enabled=watch, **fields)
 
+    def tune(self, constants):
+        """Set fob's constants, by dotted name, in each process that is started from now on."""
+        lines = [f"import {name.rpartition('.')[0]}; {name} = {value!r}" for name, value in constants.items()]
+        folder = self.write(".tuning/sitecustomize.py", "\n".join(lines)).parent
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
     def copy_examples(self):
         for name in ".orchestrator", "examples":
             shutil.copytree(REPO / name, self.root / name, dirs_exist_ok=True)

@@ -87,10 +87,11 @@ class Manifest(NamedTuple):
                     elif not again and not number:
                         break  # moved away by hand in the last instant: it must not be published as well
                 changed.update((source.rpartition("/")[0], target.rpartition("/")[0]))
-            for path, taken in sources:
-                faults.point("apply.remove_source")
-                _remove_source(path, taken, spent_source(moves[0][0]), again)
-                changed.add(path.rpartition("/")[0])
+            else:
+                for path, taken in sources:
+                    faults.point("apply.remove_source")
+                    _remove_source(path, taken, spent_source(moves[0][0]), again)
+                    changed.add(path.rpartition("/")[0])
         return changed
 
 
@@ -142,6 +143,8 @@ def _remove_source(path: str, taken: Signature, spent: str, again: bool) -> None
             return
     except OSError:
         return  # an inbox that has gone or turned read-only must not stop the line; its files are known by their hashes
+    # This must not fail in silence, since staging is swept. Whoever emptied a sub-folder may have removed it too.
+    disk.make_folder(os.path.dirname(path))
     stem, extension = os.path.splitext(path)
     disk.rename(aside, f"{stem}~{pointer.new_uid()[:6]}{extension}" if disk.exists(path) else path)
 

@@ -109,9 +109,10 @@ class Shift:
         return ended
 
     def halt(self) -> None:
-        """From any thread."""
+        """Have no further workpiece started. From any thread. A once-per-run step goes on: nothing would resume it."""
         for task in list(self.tasks):
-            task.hand.gauge.stop = True
+            if task.names:
+                task.hand.gauge.stop = True
 
     def abort(self) -> list[Task]:
         tasks = list(self.tasks)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from lib_worker import inbox
+from tests.core import forked
 from tests.support import BIN, intake, lacking, need, until
 
 
@@ -174,6 +175,45 @@ def test_a_file_whose_event_overflowed_the_queue_is_found(site):
     site.audit()
 
 
+def test_events_are_heard_again_after_a_flood_and_staging_is_swept(site):
+    # With no rescan to fall back on, and a flood that is one however slowly the events come.
+    site.tune({"lib_worker.running.driver.RESCAN_SECONDS": 3600, "fob_worker.watching._FLOOD_SECONDS": 3600})
+    site.station("L0", intake(), watch_enabled=True)
+    daemon, dropped = site.start(), 0
+    for count in 300, 1, 1, 300, 1:
+        for number in range(dropped, dropped := dropped + count):
+            site.drop(f"{number}.txt", str(number))
+        until(lambda: not os.listdir(site.root / "inbox") and not os.listdir(site.path("L0/.staging")))
+        assert len(site.bin("L0/output")) == dropped
+    daemon.stop()
+    assert "Traceback" not in daemon.output
+
+
+def test_a_pause_lets_an_intake_in_progress_take_all_its_files(site):
+    site.steps("""
+        pread = os.pread
+
+        def slow_disk(fd, size, offset):
+            if (data := pread(fd, size, offset)) == b"a":
+                Path("reading").touch()
+                while not os.path.exists("gate"):
+                    time.sleep(0.001)
+            return data
+
+        os.pread = slow_disk
+    """)
+    site.station("L0", intake())
+    site.drop("a.pdf", "a")
+    site.drop("b.pdf", "b")
+    site.tune({"lib_worker.running.shift._LONGEST_LOOK": 3600})  # a look would take back a wrong order to stop
+    site.start()
+    site.orc("stations", "run", "L0")
+    until((site.root / "reading").exists)
+    site.fob("stations", "pause", "L0")
+    site.write("gate", "")
+    until(lambda: contents(site) == [b"a", b"b"])
+
+
 def test_an_inbox_that_is_removed_is_reported_until_it_is_back(site):
     site.station("L0", intake(), watch_enabled=True)
     site.start()
@@ -192,18 +232,96 @@ def test_a_date_in_the_past_or_the_future_makes_no_difference(site):
     assert contents(site) == [b"new", b"old"]
 
 
-@pytest.mark.parametrize("point", ["intake.staging", "commit.staged", "commit.manifest"])
-def test_a_kill_while_copying_from_another_filesystem_leaves_the_source(site, point):
+@pytest.fixture
+def elsewhere(site):
+    """A folder on another filesystem than the bins."""
     if not os.path.isdir("/dev/shm") or os.stat("/dev/shm").st_dev == site.root.stat().st_dev:
         lacking("no second filesystem at /dev/shm")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        site.station("L0", intake(source_dir=folder))
-        (scan := Path(folder, "scan.pdf")).write_bytes(data := os.urandom(3 << 20))
-        site.run(code=-9, env={"FOB_FAULT": point})
-        assert (scan.read_bytes() == data, contents(site)) == (True, [])
-        site.run()
-        assert (contents(site) == [data], os.listdir(folder)) == (True, [])
-    site.audit()
+        yield Path(folder)
+
+
+@pytest.fixture(params=["beside the bins", "elsewhere"])
+def folder(request, site):
+    """The inbox of station L0."""
+    folder = request.getfixturevalue("elsewhere") if request.param == "elsewhere" else site.root / "inbox"
+    site.station("L0", intake(source_dir=str(folder), recursive=True))
+    return folder
+
+
+@pytest.mark.parametrize("point", ["intake.staging", "commit.staged", "commit.manifest"])
+def test_a_kill_while_copying_from_another_filesystem_leaves_the_source(site, elsewhere, point):
+    site.station("L0", intake(source_dir=str(elsewhere)))
+    (scan := elsewhere / "scan.pdf").write_bytes(data := os.urandom(3 << 20))
+    assert forked.run(site, fault=point) is None
+    assert (scan.read_bytes() == data, contents(site)) == (True, [])
+    forked.complete(site)
+    assert (contents(site) == [data], os.listdir(elsewhere)) == (True, [])
+
+
+@pytest.mark.parametrize("fault", ["", "apply.source_aside:1", "apply.source_aside:3", "commit.dropped"])
+def test_nothing_is_left_in_the_inbox_or_in_staging(site, folder, fault):
+    for name, text in ("a.pdf", "a"), ("b.pdf", "b"), ("c.pdf", "a"):
+        (folder / name).write_text(text)
+    if fault:
+        assert forked.run(site, fault=fault) is None
+    forked.complete(site)
+    assert (contents(site), os.listdir(site.path("L0/duplicates"))) == ([b"a", b"b"], ["c"])
+    assert os.listdir(folder) == os.listdir(site.path("L0/.staging")) == []
+
+
+STRIKE = """
+    from lib_worker.bins import disk
+
+    rename = disk.rename
+
+    def scanner_strikes(source, target):
+        if os.path.isfile(source) and source.endswith("/scan.pdf") and Path(source).read_text() == "first":
+            Path(source + ".part").write_text("second")
+            os.rename(source + ".part", source)
+        rename(source, target)
+
+    disk.rename = scanner_strikes
+"""
+
+
+@pytest.mark.parametrize("fault", ["", "apply.source_aside"])
+def test_a_file_that_replaces_the_source_after_the_last_look_is_put_back(site, folder, fault):
+    site.steps(STRIKE)
+    (folder / "scan.pdf").write_text("first")
+    forked.run(site, fault=fault)
+    if not fault:
+        assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("scan.pdf", "second")]
+    forked.complete(site)
+    assert (contents(site), os.listdir(folder)) == ([b"first", b"second"], [])
+
+
+@pytest.mark.parametrize("meanwhile", ["name taken", "folder removed"])
+def test_a_file_is_put_back_whatever_became_of_its_place(site, meanwhile):
+    site.steps(STRIKE)
+    site.station("L0", intake(recursive=True))
+    scan = site.drop("today/scan.pdf", "first")
+    assert forked.run(site, fault="apply.source_aside") is None
+    scan.write_text("third") if meanwhile == "name taken" else scan.parent.rmdir()
+    forked.complete(site)
+    assert contents(site) == [b"first", b"second", *([b"third"] if meanwhile == "name taken" else [])]
+
+
+def test_a_source_stays_if_its_staged_copy_was_deleted_before_the_commit(site):
+    site.steps("""
+        import shutil
+        from lib_worker.bins import disk
+
+        def someone_tidies(trees):
+            for tree in trees:
+                shutil.rmtree(tree)
+
+        disk.sync_trees = someone_tidies
+    """)
+    site.station("L0", intake())
+    scan = site.drop("scan.pdf", "only copy")
+    forked.run(site)
+    assert scan.read_text() == "only copy"
 
 
 def test_names_that_clash_overwrite_nothing_and_a_duplicate_is_set_aside(site):
