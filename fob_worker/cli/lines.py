@@ -76,12 +76,13 @@ def _counts(line: str) -> status.Counts:
 
 
 def _health(line: str | None) -> list[dict[str, Any]]:
-    from fob_worker.inspection.health import line_health
+    from fob_worker.inspection.health import line_health, stoppages
 
     project, profile = options.project(), options.chosen.profile
     outlines, gathering = status.outlines(project, profile), status.gathering(project, profile)
     codes = sorted({outline.line for outline in outlines if line in (None, outline.line)}, key=natural)
-    return [line_health(project, outlines, code, gathering) for code in codes]
+    stops = stoppages(project, profile)
+    return [line_health(project, outlines, code, gathering, stops) for code in codes]
 
 
 def _one_line(line: str) -> str:

@@ -27,7 +27,8 @@ def show_status(station: OneOrAll = None, as_json: Json = False) -> None:
     if station is not None and station not in codes:
         raise DefinitionError(f"No station {station!r}.{did_you_mean(station, codes)}")
     counts = status.count(project, codes if station is None else [station])
-    found = [health.station_health(project, outlines, code, code in gathering) for code in counts]
+    stops = health.stoppages(project, profile)
+    found = [health.station_health(project, outlines, code, code in gathering, stops) for code in counts]
     if as_json:
         terminal.print_json([each | {"bins": counts[each["station"]], "notes": health.notes(each)} for each in found])
     else:

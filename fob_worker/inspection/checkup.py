@@ -14,6 +14,7 @@ from fob_orc.store.glance import archived_codes
 from fob_worker import control
 from fob_worker.daemon import describe
 from fob_worker.inspection.finding import LIVE, stations_on_disk
+from fob_worker.inspection.health import CANNOT_RUN
 from fob_worker.link import known_definitions
 from fob_worker.runners import Forking
 from lib_worker import inbox, templates
@@ -204,7 +205,7 @@ def _worker(project: Project, profile: str | None, crew: Crew) -> Iterator[Remar
     if control.is_running(project):
         yield "ok", "running"
         problems = control.ask(project, profile, "worker_problems")
-        yield from (("warning", problem) for problem in problems if ": cannot run: " not in problem)
+        yield from (("warning", problem) for problem in problems if f": {CANNOT_RUN}: " not in problem)
     else:
         triggered = any(each.watch_enabled or each.schedule_cron for each in crew.definitions.stations.values())
         yield (

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from fob_worker import control
 from fob_worker.inspection import listing
 from fob_worker.inspection.finding import Fates, Finder, records_with, scan
 from lib_worker import inbox
@@ -15,13 +16,14 @@ from lib_worker.bins.progress import Progress
 from lib_worker.layout import Bin, Outline
 from lib_worker.project import Project
 from lib_worker.reports import timestamp
-from lib_worker.terminal import duration, some
+from lib_worker.terminal import cut, duration, some
 
 if TYPE_CHECKING:
     from lib_worker.running.floor import Floor
 
 Json = dict[str, Any]
 _NAMED = 5
+CANNOT_RUN, RUN_FAILED = "cannot run", "last run failed"
 
 
 def onward_bins(outlines: Sequence[Outline]) -> set[Bin]:
@@ -29,7 +31,15 @@ def onward_bins(outlines: Sequence[Outline]) -> set[Bin]:
     return {conveyor.source for outline in outlines for conveyor in outline.conveyors if conveyor.target}
 
 
-def station_health(project: Project, outlines: Sequence[Outline], code: str, gathers: bool = False) -> Json:
+def stoppages(project: Project, profile: str | None) -> list[str]:
+    """What a running worker says of stations that cannot run, or whose last run failed. The bins show neither."""
+    problems = control.ask(project, profile, "worker_problems") if control.is_running(project) else []
+    return [each for each in problems if each.partition(": ")[2].startswith((CANNOT_RUN, RUN_FAILED))]
+
+
+def station_health(
+    project: Project, outlines: Sequence[Outline], code: str, gathers: bool = False, stops: Sequence[str] = ()
+) -> Json:
     folder, onward = str(project.station_dir(code)), onward_bins(outlines)
     counts: Counter[str] = Counter()
     waits: Counter[str] = Counter()
@@ -61,6 +71,7 @@ def station_health(project: Project, outlines: Sequence[Outline], code: str, gat
             for kind, (at, address) in oldest.items()
         },
         "paused": disk.exists(f"{folder}/{names.STATION_STATE}/paused"),
+        "stopped": next((each.partition(": ")[2] for each in stops if each.startswith(f"{code}: ")), None),
         "holding_off": [
             f"until {timestamp(hold['until'])}: {hold['reason']}"
             for hold in holds
@@ -91,10 +102,12 @@ def _held_families(project: Project, folder: str, ready: list[str]) -> list[Json
     return sorted(held, key=lambda family: not family["failed"])
 
 
-def line_health(project: Project, outlines: Sequence[Outline], line: str, gathering: Sequence[str] = ()) -> Json:
-    """`gathering` are the codes of the stations that gather by parent."""
+def line_health(
+    project: Project, outlines: Sequence[Outline], line: str, gathering: Sequence[str] = (), stops: Sequence[str] = ()
+) -> Json:
+    """`gathering` are the codes of the stations that gather by parent, and `stops` the `stoppages`."""
     codes = listing.stations_of(project, outlines, line)
-    stations = [station_health(project, outlines, code, code in gathering) for code in codes]
+    stations = [station_health(project, outlines, code, code in gathering, stops) for code in codes]
     totals = {kind: sum(station[kind] for station in stations) for kind in ("in_flight", "stuck", "finished")}
     archived = records_with(project.stations_dir / names.LINEAGE, b'"archived"')
     totals["finished"] += sum(each.get("fate") == "archived" and each.get("station") in codes for each in archived)
@@ -102,6 +115,7 @@ def line_health(project: Project, outlines: Sequence[Outline], line: str, gather
     troubles = {
         "disk full": full,
         "paused": any(station["paused"] for station in stations),
+        **{why: any((each["stopped"] or "").startswith(why) for each in stations) for why in (CANNOT_RUN, RUN_FAILED)},
         "intake problem": any(station["intake_problems"] for station in stations),
         "failures": totals["stuck"],
     }
@@ -121,6 +135,8 @@ def notes(station: Json) -> list[str]:
     code, found = station["station"], []
     if station["paused"]:
         found.append(f"paused. `fob-worker stations resume {code}` lets it run")
+    if station["stopped"]:
+        found.append(station["stopped"].removesuffix("."))
     found += [f"holds off {hold}" for hold in station["holding_off"]]
     if waits := station["waiting"]:
         found.append(f"waiting: {some([f'{count} {why}' for why, count in waits.items()])}")
@@ -142,10 +158,15 @@ def notes(station: Json) -> list[str]:
 def worker_problems(floor: "Floor") -> list[str]:
     """What only a running worker knows."""
     found = [f"Work is paused: {floor.committer.problem}."] if floor.committer.problem else []
-    for code, plan in floor.crew.plans.items():
+    crew = floor.crew  # a reload replaces it
+    for code, plan in crew.plans.items():
         driver = floor.driver(code)
+        if not crew.definitions.stations[code].is_enabled:
+            continue
         if plan.problem:
-            found.append(f"{code}: cannot run: {plan.problem}")
+            found.append(f"{code}: {CANNOT_RUN}: {plan.problem}")
+        elif driver.last_error and not driver.out_of_room:
+            found.append(f"{code}: {RUN_FAILED}: {cut(driver.last_error, 400)}")
         if driver.out_of_room:
             found.append(f"{code}: the disk is full. Work resumes when there is room.")
         if driver.input.hold_until > time.time():

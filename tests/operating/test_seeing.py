@@ -5,7 +5,7 @@ import sys
 from importlib.metadata import version
 
 from tests.operating.commands import asked, on_terminal
-from tests.support import conveyor, intake
+from tests.support import conveyor, intake, until
 
 FAMILY = """
 @define_step(slug="split", side_effects=False)
@@ -103,6 +103,26 @@ def test_a_line_is_drawn_with_its_branches(site):
     site.copy_examples()
     drawing = site.fob("lines", "show", "AP").stdout
     assert " ├─ output ─▶ AP3\n └─ output/large ─▶ AP2\n" in drawing and "[0 14 * * FRI Europe/Berlin]" in drawing
+
+
+def test_a_station_that_cannot_work_is_not_called_healthy(site):
+    def health():
+        return asked(site, "lines", "status")[0]["health"]
+
+    total = '@define_step(slug="total")\ndef total(workpieces, config): '
+    site.write(".env", "BANK=hush-1234\n")
+    site.steps(total + 'raise ValueError("refused " + config["key"])')
+    site.line({"slug": "total", "config": {"key": "{{env.BANK}}"}}, watch=True)
+    site.drop("one", "1")
+    site.start().wait_for("run failed")
+    assert health() == "last run failed"
+    for command in ("stations", "status"), ("doctor",):
+        assert "L1: last run failed: Step total failed: ValueError: refused ***" in site.fob(*command).stdout
+    site.steps(f"import nowhere\n{total}pass")
+    until(lambda: health() == "cannot run")
+    assert "No module named 'nowhere'" in on_terminal(site, "lines", "status", "L")
+    site.steps(total + "pass")
+    until(lambda: health() == "ok" and site.bin("L1/output"))
 
 
 def test_the_status_table_needs_no_heavy_library(site):
