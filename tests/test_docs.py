@@ -22,10 +22,10 @@ def blocks(page):
     return [(token.info, token.content) for token in parsed(page) if token.type == "fence"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/accounts-payable.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/accounts-payable.md", "docs/flows.md"])
 def test_a_page_can_be_followed_word_for_word(site, page):
     (site.root / "inbox").rmdir()
-    if "payable" in page:
+    if page in ("docs/accounts-payable.md", "docs/flows.md"):
         site.copy_examples()
     env = os.environ | site.env | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     commands = 0

@@ -8,5 +8,6 @@ def main(input, workpiece):
     total = sum(Decimal(row["output"]) for row in input["rows"])
     if total > input["limit"]:
         raise ValueError(f"{total} is above the limit of {input['limit']}")
-    workpiece.write_json("total.json", {"euros": total})
+    if workpiece:  # there is none under `flows test`
+        workpiece.write_json("total.json", {"euros": total})
     return total
