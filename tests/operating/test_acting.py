@@ -85,7 +85,8 @@ def test_pruning_spares_what_is_live_and_the_audit_still_passes(site):
     site.line("pay")
     site.station("L2", conveyor("L1/output", "L2"), "confirm")
     site.run()
-    assert asked(site, "prune", "--older-than", "1", "--yes")["deleted"] == {}
+    assert "a number of days" in site.fob("prune", "--older-than", "1w", code=2).stderr
+    assert asked(site, "prune", "--older-than", "1d", "--yes")["deleted"] == {}
     pruned = asked(site, "prune", "--older-than", "0", "--station", "L2", "--yes")
     assert pruned["deleted"] == {"L2/done": 1}
     site.line("pay", keep_done_days=0)
