@@ -21,6 +21,7 @@ class Invoice(BaseModel):
 
 class Approval(BaseModel):
     approval_above: Decimal
+    currency: str
 
 
 class Books(BaseModel):
@@ -43,12 +44,12 @@ def read(workpiece: Workpiece) -> Invoice:
 
 @define_step(slug="AP1_02_check", name="Check invoice", side_effects=False)
 def check(workpiece: Workpiece, ctx: Context, config: Approval) -> None:
-    """Dismisses a duplicate, and sends a large invoice for approval."""
+    """Dismisses a duplicate, and sends a large invoice for approval, as it does one in another currency."""
     invoice = Invoice.model_validate(workpiece.outputs["AP1_01_read"])
     key = [" ".join(text.casefold().split()) for text in (invoice.supplier, invoice.number)]
     if first := ctx.claim(repr(key)):
         raise Dismiss(f"a duplicate of {first}")
-    if invoice.payable > config.approval_above:
+    if invoice.currency != config.currency or invoice.payable > config.approval_above:
         workpiece.route("large")
 
 

@@ -64,7 +64,12 @@ def pull_files(kinds: Sequence[str], name: str | None, as_json: bool) -> None:
     with target.connect(where) as orc:
         for kind in kinds:
             source = orc.lines if kind == "line" else orc.stations
-            changes += files.pull(project, kind, [source.get(name)] if name else every(source.list))
+            before = {shown: path.read_bytes() for shown, path in project.definition_files(f"{kind}s").items()}
+            for change in files.pull(project, kind, [source.get(name)] if name else every(source.list)):
+                if change["action"] == "updated":  # the file may have held edits that were never pushed
+                    change["backup"] = f"{change['file']}.bak"
+                    (project.root / change["backup"]).write_bytes(before[change["file"]])
+                changes.append(change)
     _print(f"Pulled from {target.describe(where)}", changes, as_json)
 
 
@@ -79,6 +84,8 @@ def _print(title: str, changes: Sequence[Mapping[str, Any]], as_json: bool) -> N
             fields = f" ({', '.join(change['fields'])})" if change["fields"] else ""
             file = f" in {change['file']}" if "file" in change else ""
             terminal.say(f"  {change['action']} {change['kind']} {change['code']}{fields}{file}")
+            if "backup" in change:
+                terminal.say(f"    what it held is in {change['backup']}")
     counts = Counter(change["action"] for change in changes)
     summary = ", ".join(f"{count} {action}" for action, count in sorted(counts.items()))
     terminal.say(f"{summary}." if counts.keys() - {"unchanged"} else f"No changes ({len(changes)} unchanged).")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from fob_worker.cli import options
-from fob_worker.cli.options import Json
+from fob_worker.cli.options import Json, Yes
 from lib_worker import terminal
 from lib_worker.errors import DefinitionError, FobError
 
@@ -51,6 +51,7 @@ def run(
     workpiece: Annotated[
         str | None, typer.Option(metavar="ID", help="Work on a copy of this one. By default the station's latest.")
     ] = None,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     """Try one step on a scratch copy, with ctx.dry_run set. Any --key=value overrides that config key."""
@@ -65,6 +66,8 @@ def run(
     if scenario and not chosen:
         raise DefinitionError(f"Scenarios belong to stations, and none has the step {slug!r}.")
     overrides = project.scenario(chosen.short_code, scenario) if chosen and scenario else {}
+    if not yes and _may_reach_outside(slug):
+        terminal.confirm(f"{slug} may have side effects, unless the code heeds ctx.dry_run. Run it?", yes)
     options.show_prints()
     trial = one_step.try_step(project, slug, chosen, workpiece, overrides, given)
     if as_json:
@@ -73,6 +76,14 @@ def run(
         _show(trial)
     if trial["state"] == "failed":
         raise FobError(f"{slug} failed on {trial['workpiece']}: {trial['reason']}")
+
+
+def _may_reach_outside(slug: str) -> bool:
+    """The built-in steps heed a dry run, but a flow's scripts are the project's own."""
+    from fob_worker.trials.bench import step_code
+
+    with step_code(options.project()) as catalog:
+        return catalog.find(slug).side_effects and (slug in catalog.steps or slug == "lib-worker:flow")
 
 
 def _show(trial: dict[str, Any]) -> None:

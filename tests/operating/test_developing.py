@@ -38,9 +38,10 @@ def test_replay_and_steps_run_are_dry_and_change_no_bin(posting):
     assert "post may have side effects" in site.fob("stations", "replay", "L1", code=1).stderr
     (change,) = asked(site, "stations", "replay", "L1", "--scenario", "other", "--last", "1", stdin="y\n")["changed"]
     assert change["how"] == ["post.account: 4000 -> 4100", "posted.json: account: 4000 -> 4100"]
-    trial = asked(site, "steps", "run", "post", "--scenario", "other")
+    assert "post may have side effects" in site.fob("steps", "run", "post", code=1).stderr
+    trial = asked(site, "steps", "run", "post", "--scenario", "other", stdin="y\n")
     assert (trial["workpiece"], trial["output"], trial["files"]) == ("one", {"account": 4100}, ["posted.json is new"])
-    assert asked(site, "steps", "run", "post", "--empty", "--workpiece", "one", "--account=7")["output"] == {
+    assert asked(site, "steps", "run", "post", "--empty", "--workpiece", "one", "--account=7", "-y")["output"] == {
         "account": 7
     }
     assert (snapshot(site), len(list(site.root.glob("posted-*")))) == (before, 1)
@@ -117,3 +118,20 @@ def test_a_workshop_approves(site, tmp_path):
         assert workshop.run_line("L")["one"].state == "waiting"
         workshop.approve("one", total=4)
         assert workshop.run_line("L")["one"].outputs["lib-worker:approval"]["fields"] == {"total": 4}
+
+
+def test_pull_keeps_the_edits_that_it_replaces(site):
+    site.station("L0", intake())
+    site.orc("push")
+    site.station("L0", intake(), name="not pushed yet")
+    assert "L0.json.bak" in site.orc("pull").stdout
+    assert "not pushed yet" in (site.root / ".orchestrator/stations/L0.json.bak").read_text()
+    assert "No changes" in site.orc("push").stdout
+
+
+def test_the_payables_example_holds_no_other_currency_against_its_limit(site):
+    site.copy_examples()
+    invoice = {"supplier": "Example", "number": "K-1", "currency": "KWD", "payable": "4999", "account": "1"}
+    site.write("examples/payables/portal/K-1.json", invoice)
+    site.fob("lines", "run", "AP")
+    assert site.bin("AP2/input") == ["K-1", "M-88"]
