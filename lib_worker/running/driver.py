@@ -55,6 +55,7 @@ class Driver:
         """The folders whose arrivals are work for this station."""
         self._station_run: StationRun | None = None
         self._poked = threading.Event()
+        self._ended = False
         self._owed = False
         self._rest_until = 0.0
         self._rest = 0.0
@@ -80,7 +81,7 @@ class Driver:
     def poke(self) -> None:
         """Have it look for work now."""
         with self.floor.changed:
-            self.awake = True
+            self.awake = not self._ended  # or a command would wait for ever for it to fall idle
             self._poked.set()
 
     def end_rest(self) -> None:
@@ -146,7 +147,7 @@ class Driver:
         with floor.changed:
             while self.requests:
                 floor.close_unstarted(self.requests.popleft(), "The worker was stopped.")
-            self.awake = False
+            self.awake, self._ended = False, True
             floor.changed.notify_all()
 
     def _next_run(self, crew: Crew, now: float) -> Run | None:

@@ -6,6 +6,9 @@ import time
 import psutil
 import pytest
 
+from fob_worker.stopping import Signals
+from lib_worker.running.line_run import run_line
+from tests.core import forked
 from tests.support import conveyor, intake, until
 
 WORK = '@define_step(slug="work")\ndef work(workpiece): workpiece.write_json("version.json", %r)'
@@ -207,3 +210,12 @@ def test_stations_share_a_rate_limit_that_outlasts_a_restart(site):
     for _ in range(2):
         assert "the rate limit erp" in site.run().stderr
         assert len(site.bin("L1/output") + site.bin("L2/output")) == 3
+
+
+@pytest.mark.timeout(30)
+def test_a_command_returns_when_the_stations_have_stopped_before_it_looks(site, monkeypatch):
+    site.station("L0", intake())
+    monkeypatch.chdir(site.root)
+    with forked.open_floor(site.root) as floor:
+        Signals().drain(floor)
+        assert [run["status"] for run in run_line(floor, "L", {})["runs"]] == ["cancelled"]
