@@ -1,5 +1,7 @@
 """A worker in a fork of a warm process, with threads for runners: real files and real kills at a tenth of the cost."""
 
+import contextlib
+import functools
 import json
 import multiprocessing
 import os
@@ -10,7 +12,8 @@ from fob_worker.outbox import Outbox
 from lib_worker import faults
 from lib_worker.bins import audit
 from lib_worker.bins.recovery import WorkerLock
-from lib_worker.definitions import Definitions, WorkerSettings
+from lib_worker.builtin import archive, intake_files, move_files
+from lib_worker.definitions import Definitions, Line, Station, WorkerSettings
 from lib_worker.masking import secrets_of
 from lib_worker.project import Project
 from lib_worker.running.crew import Crew, InProcess
@@ -18,32 +21,48 @@ from lib_worker.running.floor import Floor
 from lib_worker.running.line_run import run_line
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, "lib_worker.builtin.intake_files", "lib_worker.builtin.archive"])
+_forks.set_forkserver_preload([__name__, "pytest", "dotenv.parser", "fob_worker.actions.clearing"])
+# Before the fork: building pydantic's models costs more than a whole run.
+for model in WorkerSettings, Line, Station, archive.Config, intake_files.Config, move_files.Config, move_files.Move:
+    model.model_rebuild()
 
 
-def _work(root, line, fault, trace):
+@contextlib.contextmanager
+def open_floor(root):
+    project, settings = Project(root), WorkerSettings()
+    with contextlib.ExitStack() as stack:
+        stack.callback(WorkerLock(project).release)
+        outbox = stack.enter_context(contextlib.closing(Outbox(root / "temp/reports.jsonl")))
+        floor = stack.enter_context(contextlib.closing(Floor(project, outbox)))
+        outbox.close_interrupted()
+        definitions = Definitions.load(project)
+        secrets = secrets_of(definitions.stations.values(), {})
+        floor.load(Crew(definitions, settings, InProcess(project, settings), secrets))
+        yield floor
+
+
+def _work(root, operation, fault, trace):
     faults.arm(fault, trace)
     os.chdir(root)
-    project, settings = Project(root), WorkerSettings()
-    os.environ.update(project.environment())
-    WorkerLock(project)
-    outbox = Outbox(root / "temp/reports.jsonl")
-    floor = Floor(project, outbox)
-    outbox.close_interrupted()
-    definitions = Definitions.load(project)
-    floor.load(Crew(definitions, settings, InProcess(project, settings), secrets_of(definitions.stations.values(), {})))
-    result = run_line(floor, line, {})
-    floor.close()
+    os.environ.update(Project(root).environment())
+    with open_floor(root) as floor:
+        result = operation(floor)
     (root / ".result").write_text(json.dumps(result))
+
+
+def perform(site, operation, fault="", trace=""):
+    """Call `operation(floor)`. False if the fault killed the worker."""
+    process = _forks.Process(target=_work, args=(site.root, operation, fault, str(trace)))
+    process.start()
+    process.join()
+    assert process.exitcode == 0 or (fault and process.exitcode == -signal.SIGKILL)
+    return not process.exitcode
 
 
 def run(site, line="L", fault="", trace=""):
     """The result of running the line, or None if the fault killed the worker."""
-    process = _forks.Process(target=_work, args=(site.root, line, fault, str(trace)))
-    process.start()
-    process.join()
-    assert process.exitcode == 0 or (fault and process.exitcode == -signal.SIGKILL)
-    return None if process.exitcode else json.loads((site.root / ".result").read_text())
+    ended = perform(site, functools.partial(run_line, line=line, given={}), fault, trace)
+    return json.loads((site.root / ".result").read_text()) if ended else None
 
 
 def complete(site, line="L"):

@@ -89,6 +89,7 @@ def test_an_unreachable_cluster_leaves_workpieces_in_input_and_says_so(site, tmp
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         site.write(".orchestrator/worker.json", {"dask": address})
         fill(site, tmp_path / "gate", executor="dask")
+        site.steps("from lib_worker.remote import cluster\ncluster.PATIENCE = 0.5", "impatient")
         said = site.run(code=1).stderr
     assert f"L1: The Dask scheduler at {address} cannot be reached" in said and "wait in `input`" in said
     assert "Traceback" not in said

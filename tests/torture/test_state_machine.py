@@ -3,16 +3,20 @@
 import shutil
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from fob_worker.actions.clearing import prune
+from fob_worker.actions.retrying import retry
 from lib_worker.bins.disk import place
+from lib_worker.bins.recovery import finish_commits
+from lib_worker.running.line_run import run_line
 from tests.core import forked
 from tests.support import Site, conveyor, intake
-from tests.torture.errands import perform
 
 STEPS = """
 @define_step(slug="work")
@@ -30,6 +34,17 @@ BY_HAND = (("L1/failed", "L1/input"), ("L1/output", "L2/input"), ("L2/output", "
 POINTS = ("apply.move", "commit.applied", "commit.manifest", "commit.staged", "commit.reported", "conveyor.move")
 POINTS += ("stage.copying", "stage.steps_done", "apply.source_aside", "apply.append", "recovery.put_back")
 documents = st.tuples(st.sampled_from("ab"), st.sampled_from(["plain", "frail", "slow", "frail slow"]))
+OPERATIONS = {
+    "recover": finish_commits,
+    "run": partial(run_line, line="L", given={}),
+    "retry": partial(retry, filters={"line": "L"}, by="test"),
+    "prune": partial(prune, days=0),
+}
+
+
+def perform(site, operation, fault=""):
+    """Whether it came to its end."""
+    return forked.perform(site, OPERATIONS[operation], fault)
 
 
 class Bins(RuleBasedStateMachine):
