@@ -53,17 +53,20 @@ class Keys(Rules):
 
     def identify(self, api_key: str, api_secret: str) -> Identity | None:
         """Whose key this is, if it is in force."""
-        with self._database.read() as connection:
-            row = connection.execute(_IN_FORCE.where(keys.c.api_key == api_key)).first()
-        if row and hmac.compare_digest(row.secret_hash, secret_hash(api_secret)):
-            return Identity(name=row.name, role=row.role, location=row.location)
-        return None
+        row = self._find(api_key)
+        return _identity(row) if row and hmac.compare_digest(row.secret_hash, secret_hash(api_secret)) else None
 
     def in_force(self, api_key: str) -> Identity | None:
         """For a login whose secret was checked earlier: whose key this is, unless it has been revoked since."""
+        return _identity(row) if (row := self._find(api_key)) else None
+
+    def _find(self, api_key: str) -> Row | None:
         with self._database.read() as connection:
-            row = connection.execute(_IN_FORCE.where(keys.c.api_key == api_key)).first()
-        return Identity(name=row.name, role=row.role, location=row.location) if row else None
+            return connection.execute(_IN_FORCE.where(keys.c.api_key == api_key)).first()
+
+
+def _identity(row: Row) -> Identity:
+    return Identity(name=row.name, role=row.role, location=row.location)
 
 
 def _view(row: Row) -> Key:

@@ -18,6 +18,7 @@ from lib_worker.bins import disk, ledger, lineage, names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.listing import visible
 from lib_worker.bins.manifest import Entry
+from lib_worker.bins.passage import new_scratch
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.layout import Bin
 from lib_worker.running.floor import Floor
@@ -193,7 +194,7 @@ def _delete(floor: Floor, books: _Books, places: list[Found], dry_run: bool) -> 
     def entry_for(place: Found) -> Entry:
         if floor.stopping:
             raise FobError("The worker is stopping.")
-        uid, spent = books.identity(place)[1], handling.scratch(f"{floor.project.stations_dir}/{place.bin.station}")
+        uid, spent = books.identity(place)[1], new_scratch(f"{floor.project.stations_dir}/{place.bin.station}")
         if place.bin.name != "done" and pointer.identify(place.folder)["uid"] != uid:
             raise FobError(f"{place} has only just arrived.")
         inputs = [(place.folder, uid, os.lstat(place.folder).st_ino)]
@@ -219,5 +220,5 @@ def _clear_kept(floor: Floor, code: str, uids: set[str]) -> None:
         for name in kept:
             if stem(name).removeprefix("superseded-").removeprefix("foreign-") in uids:
                 with contextlib.suppress(FileNotFoundError):
-                    disk.rename(folder / name, spent := handling.scratch(str(folder.parent)))
+                    disk.rename(folder / name, spent := new_scratch(str(folder.parent)))
                     disk.remove(spent)

@@ -10,7 +10,7 @@ from fob_worker.inspection.finding import Finder
 from lib_worker.bins import disk, names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.manifest import Entry, Move
-from lib_worker.bins.passage import Passage
+from lib_worker.bins.passage import Passage, new_scratch
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.layout import Outline
 from lib_worker.running.floor import Floor
@@ -68,13 +68,8 @@ def in_hand(floor: Floor, place: Found) -> Iterator[None]:
 def passage_of(floor: Floor, place: Found) -> Passage:
     station, _, bin = str(place.bin).partition("/")
     passage = Passage(f"{floor.project.stations_dir}/{station}", place.name, None, bin)
-    passage.work = scratch(passage.station_folder)  # a namesake in `doing` is another workpiece's
+    passage.work = new_scratch(passage.station_folder)  # a namesake in `doing` is another workpiece's
     return passage
-
-
-def scratch(station_folder: str) -> str:
-    """A free path that recovery clears."""
-    return f"{station_folder}/{names.STAGING}/{pointer.new_uid()}"
 
 
 def log_folder(passage: Passage) -> str:

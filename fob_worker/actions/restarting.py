@@ -12,7 +12,7 @@ from fob_worker.inspection.finding import LIVE, Finder, Located, scan
 from lib_worker.bins import disk, lineage, names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.manifest import Entry, Move
-from lib_worker.bins.passage import read_error
+from lib_worker.bins.passage import new_scratch, read_error
 from lib_worker.errors import FobError
 from lib_worker.layout import Bin
 from lib_worker.running.floor import Floor
@@ -106,7 +106,7 @@ class _Restart:
             retrying.refuse_repeats(located.id, effects + retrying.unfinished_effects(floor, place))
         if self.dry_run:
             return Entry("other", [])
-        old, copy = handling.passage_of(floor, place), handling.scratch(self.folder)
+        old, copy = handling.passage_of(floor, place), new_scratch(self.folder)
         receipt = self.receipt(located)
         event = pointer.log_line(self.station, None, "workpiece_retried", {"by": self.by, "from": str(receipt)})
         os.makedirs(os.path.dirname(copy), exist_ok=True)

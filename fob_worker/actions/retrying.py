@@ -12,7 +12,7 @@ from lib_worker.bins import names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.listing import visible
 from lib_worker.bins.manifest import Entry, Move
-from lib_worker.bins.passage import Passage, read_error
+from lib_worker.bins.passage import Passage, new_scratch, read_error
 from lib_worker.bins.progress import WAIT, Progress, Waiting
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.running.floor import Floor
@@ -57,7 +57,7 @@ def retry(
             return Entry("other", [])
         moves = [_resolution(floor, passage, resolve, result)] if resolve else []
         moves.append(handling.logged(passage, "workpiece_retried", {"by": by, "fresh": fresh, "resolve": resolve}))
-        discard = [handling.scratch(passage.station_folder)] if fresh else []
+        discard = [new_scratch(passage.station_folder)] if fresh else []
         moves += [(passage.progress.folder, spent, False) for spent in discard]
         if fresh and repeat_effects:
             moves += kept_set_aside(passage.station_folder, passage.pointer["uid"])

@@ -20,10 +20,6 @@ def visible(folder: str | os.PathLike[str]) -> list[str]:
         return []
 
 
-def workpieces_in(folder: str | os.PathLike[str]) -> list[str]:
-    return [name for name in visible(folder) if is_workpiece(f"{folder}/{name}")]
-
-
 class Listing:
     """A hint. The worker tells it of its own moves; moves by hand are seen when the folder is listed again."""
 

@@ -38,6 +38,11 @@ def read_error(folder: disk.StrPath) -> dict[str, Any] | None:
     return error if isinstance(error, dict) and "failed_at" in error else None
 
 
+def new_scratch(station_folder: str) -> str:
+    """A free path in staging, which recovery clears."""
+    return f"{station_folder}/{names.STAGING}/{pointer.new_uid()}"
+
+
 class Passage:
     def __init__(self, station_folder: str, name: str, run: str | None, bin: str = "input") -> None:
         self.station_folder = station_folder
@@ -209,7 +214,7 @@ class Passage:
                 (self.progress.folder, f"{self.station_folder}/{names.KEPT}/{self.pointer['uid']}", False),
                 receipt,
             ], []
-        scratch = f"{self.station_folder}/{names.STAGING}/{pointer.new_uid()}"
+        scratch = new_scratch(self.station_folder)
         return [(self.progress.folder, scratch, False), receipt], [scratch]
 
     def waiting(self, wait: Waiting, checkpoint: Checkpoint | None, event: str = "station_waiting") -> Entry:

@@ -12,9 +12,9 @@ from typing import Any
 
 import lib_worker
 from lib_worker import jsonio
-from lib_worker.bins import disk, names, pointer
+from lib_worker.bins import disk
 from lib_worker.bins.ledger import Ledger
-from lib_worker.bins.passage import Failure
+from lib_worker.bins.passage import Failure, new_scratch
 from lib_worker.bins.progress import Progress, Waiting
 from lib_worker.context import Claim, Context, WorkRecord
 from lib_worker.discovery import Catalog
@@ -151,8 +151,7 @@ class Try:
         )
 
     def new_scratch(self) -> str:
-        """A free path in staging, which recovery clears."""
-        return f"{self.station_folder}/{names.STAGING}/{pointer.new_uid()}"
+        return new_scratch(self.station_folder)
 
     def identity(self) -> str:
         raise NotImplementedError
