@@ -1,5 +1,6 @@
 """`fob-orc config profiles`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from fob_orc.cli.output import AsJson, Columns, Yes, group, print_rows, report
 from fob_orc.profiles import Profiles, Remote
 from fob_orc.shapes import Json
 from lib_worker import terminal
+from lib_worker.errors import DefinitionError
 
 app = group("Settings of this command.")
 profiles = group("Addresses and keys of remote orchestrators.")
@@ -44,9 +46,13 @@ def add(
     name: str,
     api_url: Annotated[str, typer.Option()],
     api_key: Annotated[str, typer.Option()],
-    api_secret: Annotated[str, typer.Option(prompt=True, hide_input=True, help="Asked for if left out.")],
+    api_secret: Annotated[str | None, typer.Option(help="If left out, asked for or read from a pipe.")] = None,
 ) -> None:
     """Add a profile, or replace it."""
+    if api_secret is None:
+        api_secret = typer.prompt("Secret", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline().strip()
+    if not api_secret:
+        raise DefinitionError("No secret was given. Pipe it in, or give --api-secret.")
     known = Profiles()
     known.add(name, api_url, api_key, api_secret)
     terminal.say(f"Saved the profile {name} in {known.path}.")

@@ -135,3 +135,10 @@ def test_the_payables_example_holds_no_other_currency_against_its_limit(site):
     site.write("examples/payables/portal/K-1.json", invoice)
     site.fob("lines", "run", "AP")
     assert site.bin("AP2/input") == ["K-1", "M-88"]
+
+
+def test_a_profiles_secret_can_be_piped_in(site):
+    add = "config", "profiles", "add", "prod", "--api-url", "http://127.0.0.1:1", "--api-key", "key-1"
+    assert "No secret" in site.orc(*add, code=2).stderr
+    assert site.orc(*add, stdin="hush-1\n").stderr == ""
+    assert "hush-1" in (site.root / ".profiles/config.yml").read_text()
