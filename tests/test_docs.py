@@ -31,6 +31,7 @@ def test_a_page_can_be_followed_word_for_word(site, page):
     commands = 0
     for info, content in blocks(REPO / page):
         if title := re.search(r'title="(.+)"', info):
+            assert f"`{title[1]}`" in (REPO / page).read_text(), "a title is not rendered, so the text must name it"
             site.write(title[1], content)
         for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", content, re.M) if info == "console" else ():
             result = subprocess.run(command, shell=True, cwd=site.root, env=env, capture_output=True, text=True)
