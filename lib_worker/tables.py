@@ -190,7 +190,7 @@ def _below(
             raise ValueError(f"row {number} looks like a total. Remove it, or set `total_rows` to 'skip' or 'keep'")
         if not place and width > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in cells if cell.strip()):
             raise ValueError(f"row {number} holds only units. Remove it, or move them into the header")
-        if not place and not wanted and width > 1 and number > header[0] + 1 and not re.search(r"\d", "".join(cells)):
+        if not place and not wanted and width > 1 and _may_be_header(cells, names, apart=number > header[0] + 1):
             raise ValueError(f"row {header[0]} may be a title, and row {number} the header. {_NAME_COLUMNS}")
         uneven = len(cells) < width or len(header[1]) == 1 < len(cells)
         if any(map(str.strip, cells[width:])) or (uneven and not ragged):
@@ -203,6 +203,13 @@ def _below(
         if width > 1 and all(fold(cell) == name for cell, name in zip(cells, folded, strict=False)):
             raise ValueError(f"row {number} repeats the header. Remove it, or deliver each table in its own file")
         yield Row(number, {key: cell for key, name, cell in zip(keys, names, cells, strict=False) if name or cell})
+
+
+def _may_be_header(cells: list[str], above: list[str], *, apart: bool) -> bool:
+    """Words only, and either set apart from the row above or naming a column under a heading that spans several."""
+    named = itertools.dropwhile(lambda pair: not pair[0], zip(above, cells, strict=False))
+    spanned = any(cell.strip() and not name for name, cell in named)
+    return (apart or spanned) and not re.search(r"\d", "".join(cells))
 
 
 def _is_total(cells: list[str]) -> bool:

@@ -142,6 +142,8 @@ def test_a_header_may_hold_another_delimiter(read):
 
 def test_no_cell_is_lost_to_a_repeated_or_missing_name(read):
     assert read(",sum,Sum\n0,1,2\n") == [{"column 1": "0", "sum": "1", "Sum~2": "2"}]
+    assert read(",city\nAcme,Bonn\n") == [{"column 1": "Acme", "city": "Bonn"}]
+    assert read("id,,sum\n1,a,2\n") == [{"id": "1", "column 2": "a", "sum": "2"}]
 
 
 def test_a_total_is_no_payment_unless_the_config_says_so(read):
@@ -158,6 +160,7 @@ def test_a_total_is_no_payment_unless_the_config_says_so(read):
         ("", {}, "it is empty"),
         ("Payments,\nid,amount\n1,2\n", {}, "If row 1 is a title"),
         ("Payments,March\n\nid,amount\n1,2\n", {}, "title"),
+        ("Payee,,Sum\nid,name,amount\n1,a,2\n", {}, "row 2 the header"),
         ("Payments\nid;amount\n1;2\n", {}, "If row 1 is a title"),
         ("Name, first;sum\nLee, Al;12\n", {}, "both ',' and ';' divide it evenly"),
         ("1,Acme,5\n2,Bolt,6\n", {}, "not a header"),
