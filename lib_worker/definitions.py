@@ -212,11 +212,15 @@ class Definitions:
     @classmethod
     def load(cls, project: Project) -> "Definitions":
         """The project's files, checked one by one and against each other."""
-        lines, _ = _load_files(project, "lines", Line, "code")
+        lines, line_files = _load_files(project, "lines", Line, "code")
         stations, files = _load_files(project, "stations", Station, "short_code")
         codes = {station.id: code for code, station in stations.items() if station.id}
-        for station in stations.values():
-            lines.setdefault(station.line, Line(code=station.line))
+        spellings = {code.casefold(): (code, file) for code, file in line_files.items()}
+        for code, station in stations.items():
+            line, file = spellings.setdefault(station.line.casefold(), (station.line, files[code]))
+            if line != station.line:
+                raise DefinitionError(f"{files[code]}: line: {station.line!r} is {line!r} in {file}. Spell them alike.")
+            lines.setdefault(line, Line(code=line))
             station.dependencies = [codes.get(other, other) for other in station.dependencies]
         refuse_cycles({code: station.dependencies for code, station in stations.items()}, files)
         return cls(lines, stations, files)
@@ -226,7 +230,9 @@ class Definitions:
 
     def station(self, code: str) -> Station:
         if code not in self.stations:
-            raise DefinitionError(f"No station {code!r}.{did_you_mean(code, self.stations)}")
+            own = ", ".join(sorted((each for each in self.stations if self.stations[each].line == code), key=natural))
+            hint = f" That is a line, whose stations are {own}." if own else did_you_mean(code, self.stations)
+            raise DefinitionError(f"No station {code!r}.{hint}")
         return self.stations[code]
 
     def on_line(self, line: str) -> list[Station]:

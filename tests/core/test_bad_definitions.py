@@ -33,6 +33,7 @@ FILE = ".orchestrator/stations/L1.json"
         ({"concurrency": 0}, ["concurrency", "greater than or equal to 1"]),
         ({"short_code": "../x"}, ["short_code", "letters"]),
         ({"short_code": "l0"}, ["L0.json", "also the code"]),
+        ({"line": "l"}, ["L0.json", "Spell them alike"]),
         ({"dependencies": ["L1"]}, ["dependencies", "L1 -> L1"]),
         ({"schedule_cron": "0 0 30 2 *"}, ["schedule_cron", "never fires"]),
         ({"rate_limit": "5 per week"}, ["rate_limit", "30/minute"]),
