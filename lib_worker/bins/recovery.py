@@ -1,5 +1,6 @@
 """Taking over a project's bins: the lock, the format, and whatever a crash left half done."""
 
+import contextlib
 import fcntl
 import logging
 import os
@@ -40,6 +41,7 @@ class WorkerLock:
                     f"Another worker (pid {pid}) is running in {project.root}. Stop it, or wait for it."
                 )
             os.pwrite(self._fd, b"%-10d\n" % os.getpid(), 0)
+            _keep_out_of_git(project.temp)
             _outlast_runners(project.worker_dir / RUNNERS_LOCK)
         except BaseException:
             self.release()
@@ -47,6 +49,13 @@ class WorkerLock:
 
     def release(self) -> None:
         os.close(self._fd)
+
+
+def _keep_out_of_git(temp: Path) -> None:
+    """Or `git add .` would commit the documents."""
+    if not disk.exists(temp / ".gitignore"):
+        with contextlib.suppress(OSError):  # a full disk must not stop a start
+            disk.write_durably(temp / ".gitignore", b"*\n")
 
 
 def _try_lock(fd: int) -> bool:

@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,7 +7,8 @@ from hypothesis import strategies as st
 from lib_worker.bins import disk, ledger, names
 from lib_worker.layout import Outline, line_order
 from lib_worker.running.limits import Limiter
-from tests.support import conveyor
+from tests.core import forked
+from tests.support import conveyor, need
 
 
 def test_a_long_ledger_is_indexed_and_follows_edits_by_hand(tmp_path):
@@ -61,3 +63,12 @@ def test_line_order_follows_conveyors_and_then_codes():
 def test_a_rate_limit_allows_its_count_in_any_window(tmp_path):
     limiter = Limiter("2/minute", tmp_path / "starts")
     assert [limiter.take(now) for now in (100, 130, 140, 160, 161)] == [0, 0, 20, 0, 29]
+
+
+def test_git_sees_no_documents(site):
+    site.line()
+    site.drop("a.txt", "a")
+    forked.complete(site)
+    subprocess.run([git := need("git"), "init", "--quiet"], cwd=site.root, check=True)
+    seen = subprocess.check_output([git, "status", "--porcelain"], cwd=site.root, text=True)
+    assert ".orchestrator/" in seen and "temp/" not in seen
