@@ -49,7 +49,8 @@ def _look_up(reference: str, environment: Mapping[str, str], outputs: Callable[[
     slug = max((slug for slug in known if f"{reference}.".startswith(f"{slug}.")), key=len, default=None)
     if slug is None:
         first = reference.partition(".")[0]
-        raise Unresolved(f"{{{{{reference}}}}}: no earlier step {first!r} has an output.{did_you_mean(first, known)}")
+        hint = f" Did you mean {{{{env.{reference}}}}}?" if reference in environment else did_you_mean(first, known)
+        raise Unresolved(f"{{{{{reference}}}}}: no earlier step {first!r} has an output.{hint}")
     value = known[slug]
     for part in reference[len(slug) :].split(".")[1:]:
         if isinstance(value, list) and part.isdecimal() and int(part) < len(value):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from lib_worker.reports import timestamp
 from lib_worker.running.floor import Floor
 
 MAX_SIGNAL_BYTES = 1 << 20
+_AMOUNT = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class NotAnApprover(FobError):
@@ -100,7 +102,7 @@ def _after_waking(floor: Floor, place: Found) -> Result:
 def _waiting(floor: Floor, place: Found) -> tuple[Passage, Waiting]:
     passage = handling.passage_of(floor, place)
     if not (wait := passage.progress.waiting()):
-        raise FobError(f"{place} is not waiting: its station has not come to it yet.")
+        raise FobError(f"{place} waits for no approval or signal: its station has not come to it yet.")
     if "signal" in wait:
         had = f"was approved by {wait['signal'].get('by')}" if "approval" in wait["details"] else "has a signal"
         raise FobError(f"{place} {had} already, and goes on at its station's next run.")
@@ -145,4 +147,7 @@ def _correction(name: str, value: Any, asked: Mapping[str, Any]) -> Any:
     numbers = {type(old), type(value)} <= {int, float}
     if not (abs(value) < math.inf if numbers else type(old) is type(value)):
         raise DefinitionError(f"{name} must be the same kind of value as now, which is {jsonio.encode(old).decode()}.")
+    # Amounts travel as text. Digits alone may be an invoice's number, which a person may correct to anything.
+    if isinstance(old, str) and "." in old and _AMOUNT.fullmatch(old) and not _AMOUNT.fullmatch(value):
+        raise DefinitionError(f"{name} must be a number like {old}, with a point and no thousands separator.")
     return value

@@ -26,7 +26,8 @@ class Result(TypedDict):
 
 def run_line(floor: Floor, line: str, given: Mapping[str, Any], sit_out: float = SITS_OUT) -> Result:
     """Each line head runs once, and the other stations whenever they have work."""
-    stations = [station for station in floor.crew.definitions.on_line(line) if station.is_enabled]
+    on_line = floor.crew.definitions.on_line(line)
+    stations = [station for station in on_line if station.is_enabled]
     if not stations:
         raise DefinitionError(f"Line {line} has no enabled station. Set is_enabled in a station's file.")
     with _following(floor, stations, given, f"line {line}") as (following, plans):
@@ -46,7 +47,10 @@ def run_line(floor: Floor, line: str, given: Mapping[str, Any], sit_out: float =
             if code not in heads and (code in gathers_all or all(run.station != code for run in following.runs)):
                 _request(floor, following, code)
                 _settle(floor, once, sit_out)
-        return _result(floor, following)
+        result = _result(floor, following)
+    skipped = [station.short_code for station in on_line if not station.is_enabled]
+    result["notes"] += [f"{code} is disabled, and did not run. Set is_enabled in its file." for code in skipped]
+    return result
 
 
 def run_station(floor: Floor, code: str, given: Mapping[str, Any], sit_out: float = SITS_OUT) -> Result:
@@ -114,6 +118,8 @@ def _result(floor: Floor, following: Following) -> Result:
             notes.append(f"{code} holds off until {timestamp(driver.input.hold_until)}: {driver.hold_reason}.")
         elif count := driver.input.waiting_count:
             wake = driver.input.next_wake()
-            when = "for a signal" if wake == math.inf else f"the first for another {duration(max(wake - now, 0))}"
+            when = "for a signal or an approval"
+            if wake < math.inf:
+                when = f"the first for another {duration(max(wake - now, 0))}"
             notes.append(f"{code}: {count} waiting, {when}.")
     return Result(runs=[run.summary() for run in following.runs], notes=notes)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import logging
 import math
+import re
 import threading
 import time
 from collections import deque
@@ -152,8 +153,10 @@ class StationRun:
             raise FobError(f"Step {slug} failed: {ending.value}.")
         failure = ending.value
         log.debug("%s", failure["stack"], extra={"event": "stack", "station": self.run.station})
-        name = "" if failure["name"] in ("FobError", "DefinitionError", "Fail") else f"{failure['name']}: "
-        raise FobError(f"Step {slug} failed: {name}{failure['message']}")
+        if failure["name"] in ("FobError", "DefinitionError", "Fail"):
+            raise FobError(f"Step {slug} failed: {failure['message']}")
+        where = _last_line_in(str(self.floor.project.root), failure["stack"])
+        raise FobError(f"Step {slug} failed: {failure['name']}: {failure['message']}{where}")
 
     def _work_through(self, places: list[int]) -> None:
         """Give each workpiece that is ready one try."""
@@ -310,6 +313,12 @@ class StationRun:
         if level := _LEVELS.get(entry.outcome):
             extra = {"event": f"workpiece_{entry.outcome}", "station": self.run.station, "workpiece": names[0]}
             log.log(level, "%s: %s", entry.outcome, entry.note, extra=extra)
+
+
+def _last_line_in(root: str, stack: str) -> str:
+    """Where a traceback leaves the project's own code, for the end of a message."""
+    frames = re.findall(rf'File "{re.escape(root)}/(?!.*site-packages)(.+)", line (\d+)', stack)
+    return " ({}, line {})".format(*frames[-1]) if frames else ""
 
 
 def _counts(entries: Sequence[Entry]) -> tuple[int, int]:

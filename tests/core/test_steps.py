@@ -1,6 +1,11 @@
 import json
 import os
 
+import pytest
+
+from fob_worker.actions.deciding import approve
+from lib_worker import templates
+from lib_worker.errors import FobError
 from tests.core import forked
 from tests.support import conveyor, intake
 
@@ -174,7 +179,7 @@ def test_a_wait_resumes_at_its_step_and_an_edited_input_fails(site):
     site.line("first", "second", "third")
     for name in "ab":
         site.drop(f"{name}.txt", name)
-    assert forked.complete(site)["notes"] == ["L1: 2 waiting, for a signal."]
+    assert forked.complete(site)["notes"] == ["L1: 2 waiting, for a signal or an approval."]
     assert site.bin("L1/input") == ["a", "b"] and os.listdir(site.path("L1/doing")) == []
     site.path("L1/input/b/b.txt").write_text("edited")
     for name in "ab":
@@ -289,3 +294,33 @@ def test_a_secret_is_in_no_log_error_file_or_record(site):
     holding = [path for path in (site.root / "temp").rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
     assert holding == [site.path("L1/output/good/.outputs.json")] and "s3cr3t" not in printed
     assert site.read("L1/output/good/.outputs.json") == {"work": secret}
+
+
+def test_a_run_says_where_its_step_failed_and_what_it_skipped(site):
+    site.steps('@define_step(slug="total")\ndef total(): json.loads("")')
+    site.station("L0", "total")
+    site.station("L1", "total", is_enabled=False)
+    result = forked.run(site)
+    assert result["runs"][0]["error"].endswith("(char 0) (src/steps/steps.py, line 5)")
+    assert result["notes"] == ["L1 is disabled, and did not run. Set is_enabled in its file."]
+
+
+def test_a_variable_without_its_prefix_is_recognised():
+    with pytest.raises(FobError, match=r"Did you mean \{\{env\.HR_TOKEN\}\}"):
+        templates.resolve("{{HR_TOKEN}}", {"HR_TOKEN": "x"}, dict)
+
+
+def test_an_amount_is_corrected_only_to_an_amount(site):
+    site.line({"slug": "lib-worker:approval", "config": {"fields": {"amount": "12.50", "number": "17"}}})
+    site.drop("a.txt", "a")
+    forked.complete(site)
+    with forked.open_floor(site.root) as floor:
+        for typed in "abc", "7.400,00", "":
+            with pytest.raises(FobError, match=r"a number like 12\.50"):
+                approve(floor, "a", by="eve", fields={"amount": typed})
+        approve(floor, "a", by="eve", fields={"amount": "7400", "number": "A-17"})
+    forked.complete(site)
+    assert site.read("L1/output/a/.outputs.json")["lib-worker:approval"]["fields"] == {
+        "amount": "7400",
+        "number": "A-17",
+    }
