@@ -19,6 +19,8 @@ from lib_worker.project import Project
 
 log = logging.getLogger("fob.link")
 
+HOW_TO_PUSH = "Run `fob-orc --profile NAME push` with an admin's key"
+
 
 class RemoteLink(Link):
     remote = True
@@ -50,11 +52,11 @@ class RemoteLink(Link):
     def definitions(self) -> Definitions:
         definitions = cache.as_definitions(self._latest())
         if not definitions.stations:
-            message = "Nothing has been pushed for location %r. Run `fob-orc push`, or check WORKER_LOCATION."
+            message = f"Nothing has been pushed for location %r. {HOW_TO_PUSH}, or check WORKER_LOCATION."
             log.warning(message, self.location, extra={"event": "nothing_pushed"})
-        elif unpushed := self._unpushed(definitions):
-            message = "Local station files differ from what was pushed, which rules: %s. Run `fob-orc push`."
-            log.warning(message, unpushed, extra={"event": "definitions_differ"})
+        elif stations := unpushed(self.project, definitions, self.location):
+            message = f"Local station files differ from what was pushed, which rules: %s. {HOW_TO_PUSH}."
+            log.warning(message, stations, extra={"event": "definitions_differ"})
         return definitions
 
     def _latest(self) -> Pushed:
@@ -67,23 +69,25 @@ class RemoteLink(Link):
                 log.warning("Using cached definitions. %s", error, extra={"event": "definitions_cached"})
         return self._pushed or Pushed(revision=0, lines=[], stations=[])
 
-    def _unpushed(self, pushed: Definitions) -> str:
-        try:
-            local = Definitions.load(self.project)
-        except DefinitionError as error:
-            return str(error).rstrip(".")
-        found = []
-        for code, station in local.stations.items():
-            if code in pushed.stations:
-                mine, theirs = station.model_dump(exclude={"id", "tags"}), pushed.stations[code].model_dump()
-                if fields := differing(theirs, mine):
-                    found.append(f"{code} ({', '.join(fields)})")
-            elif station.line in pushed.lines or local.lines[station.line].location == self.location:
-                found.append(f"{code} (not pushed)")
-        return ", ".join(found)
-
     def _disconnect(self) -> None:
         self.client.close()
+
+
+def unpushed(project: Project, pushed: Definitions, location: str) -> str:
+    """The stations whose files differ from what was pushed; empty if none do."""
+    try:
+        local = Definitions.load(project)
+    except DefinitionError as error:
+        return str(error).rstrip(".")
+    found = []
+    for code, station in local.stations.items():
+        if code in pushed.stations:
+            mine, theirs = station.model_dump(exclude={"id", "tags"}), pushed.stations[code].model_dump()
+            if fields := differing(theirs, mine):
+                found.append(f"{code} ({', '.join(fields)})")
+        elif station.line in pushed.lines or local.lines[station.line].location == location:
+            found.append(f"{code} (not pushed)")
+    return ", ".join(found)
 
 
 def _project_id(project: Project) -> str:
