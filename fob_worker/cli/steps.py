@@ -81,9 +81,12 @@ def run(
 def _may_reach_outside(slug: str) -> bool:
     """The built-in steps heed a dry run, but a flow's scripts are the project's own."""
     from fob_worker.trials.bench import step_code
+    from lib_worker.builtin import MODULES
 
+    if slug in MODULES:
+        return slug == "lib-worker:flow"
     with step_code(options.project()) as catalog:
-        return catalog.find(slug).side_effects and (slug in catalog.steps or slug == "lib-worker:flow")
+        return catalog.find(slug).side_effects
 
 
 def _show(trial: dict[str, Any]) -> None:
