@@ -8,7 +8,6 @@ from fob_worker import status
 from fob_worker.cli import options, tending
 from fob_worker.cli.options import Json, Yes
 from lib_worker import terminal
-from lib_worker.errors import DefinitionError, did_you_mean
 from lib_worker.layout import line_order
 
 app = typer.Typer(no_args_is_help=True, help="Run, inspect and replay single stations.")
@@ -25,7 +24,7 @@ def show_status(station: OneOrAll = None, as_json: Json = False) -> None:
     outlines, gathering = status.outlines(project, profile), status.gathering(project, profile)
     codes = line_order(outlines)
     if station is not None and station not in codes:
-        raise DefinitionError(f"No station {station!r}.{did_you_mean(station, codes)}")
+        options.definitions().station(station)  # raises, with a hint
     counts = status.count(project, codes if station is None else [station])
     stops = health.stoppages(project, profile)
     found = [health.station_health(project, outlines, code, code in gathering, stops) for code in counts]

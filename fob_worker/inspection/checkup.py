@@ -194,11 +194,16 @@ def _orchestrator(project: Project, profile: str | None) -> Iterator[Remark]:
         yield "ok", f"embedded, in {project.database.relative_to(project.root)}"
         return
     from fob_orc.client import Client
+    from fob_worker.link.cache import as_definitions
+    from fob_worker.link.remote import HOW_TO_PUSH, unpushed
 
     location = environment.get("WORKER_LOCATION") or WorkerSettings.load(project).location
     with Client(remote) as client:
-        count = len(client.worker(location).definitions()["stations"])
+        pushed = as_definitions(client.worker(location).definitions())
+    count = len(pushed.stations)
     yield "ok" if count else "warning", f"{remote!r} answers, with {count} stations for the location {location}"
+    if stations := unpushed(project, pushed, location):
+        yield "warning", f"Station files differ from what was pushed, which rules: {stations}. {HOW_TO_PUSH}."
 
 
 def _worker(project: Project, profile: str | None, crew: Crew) -> Iterator[Remark]:

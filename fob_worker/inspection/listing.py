@@ -17,6 +17,7 @@ from lib_worker.errors import DefinitionError, did_you_mean
 from lib_worker.layout import Bin, Outline, line_order, natural
 from lib_worker.project import Project
 from lib_worker.reports import timestamp
+from lib_worker.terminal import some
 
 Row = dict[str, Any]
 _SEARCHED = (names.POINTER, names.OUTPUTS, names.ERROR_JSON, f"{names.PROGRESS}/{CHECKPOINT}")
@@ -30,7 +31,8 @@ def stations_of(project: Project, outlines: Sequence[Outline], line: str | None)
     if line is None:
         return list(dict.fromkeys([*line_order(outlines), *stations_on_disk(project)]))
     if not (codes := line_order(outline for outline in outlines if outline.line == line)):
-        raise DefinitionError(f"No line {line!r}.{did_you_mean(line, {outline.line for outline in outlines})}")
+        known = sorted({outline.line for outline in outlines})
+        raise DefinitionError(f"No line {line!r}.{did_you_mean(line, known) or f' Lines: {some(known, 20)}.'}")
     return codes
 
 

@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import version
 
 from tests.operating.commands import asked, on_terminal
+from tests.orchestrator import rig
 from tests.support import conveyor, intake, until
 
 FAMILY = """
@@ -92,6 +93,8 @@ def test_a_slip_is_answered_with_the_nearest_and_an_ambiguous_id_is_refused(site
     site.run()
     assert "Did you mean 'INV-1001'?" in site.fob("workpieces", "show", "INV-1010", code=1).stderr
     assert "Did you mean 'L0'?" in site.fob("stations", "status", "l0", code=2).stderr
+    assert "That is a line" in site.fob("stations", "status", "L", code=2).stderr
+    assert "Lines: L." in site.fob("workpieces", "list", "--line", "X", code=2).stderr
     assert "workpieces" in site.fob("workpiece", "list", code=2).stderr
     assert "Did you mean 'lines run' or 'stations run' or 'steps run'?" in site.fob("run", "L", code=2).stderr
     assert "L0/output/INV-1001~2" in site.fob("workpieces", "dismiss", "INV-1001", code=1).stderr
@@ -182,6 +185,22 @@ def test_the_doctor_names_slips_that_raise_no_error(site):
     ):
         assert words in text
     assert "{{work.sum}}" not in text
+
+
+def test_the_doctor_names_edits_that_were_not_pushed(site, tmp_path):
+    site.station("L0", intake())
+    key = json.loads(
+        site.orc("keys", "create", "root", "--role", "admin", "--database", tmp_path / "db", "--json").stdout
+    )
+    server = rig.Server(tmp_path / "db", tmp_path / "server.log")
+    try:
+        site.env |= rig.environment(server.url, key)
+        site.orc("push")
+        assert "differ" not in site.fob("doctor").stdout
+        site.station("L0", intake(pattern="*.pdf"))
+        assert "differ from what was pushed, which rules: L0 (steps" in site.fob("doctor").stdout
+    finally:
+        server.kill()
 
 
 def test_the_config_shows_no_secret(site):
