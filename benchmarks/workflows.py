@@ -1,6 +1,6 @@
 """Workflows: three actions a workpiece beside three-step DBOS workflows on SQLite, and what waiting ones cost.
 
-Both sides run one workflow at a time, and then four. DBOS's are called directly, which spares them its queue.
+Both sides run one workflow at a time, and then eight. DBOS's are called directly, which spares them its queue.
 """
 
 import statistics
@@ -87,7 +87,7 @@ def _while_waiting(root: Path, count: int, seconds: float) -> dict[str, float]:
 def measure(scratch: Path, quick: bool) -> dict[str, float]:
     count, rounds, seconds = (20, 1, 0.5) if quick else (1000, 3, 5)
     figures = {}
-    for at_once in 1, 4:
+    for at_once in 1, 8:
         ours, theirs = [], []
         for turn in range(rounds):
             ours.append(_three_actions(scratch / f"three-{at_once}-{turn}", count, at_once))

@@ -104,7 +104,7 @@ class Committer:
                 self._hurry.clear()
             began = time.monotonic()
             self._commit_group(group)
-            if _BUSY_FROM <= len(group) < _LARGEST_GROUP:
+            if (len(group) >= _BUSY_FROM or self._queue) and len(group) < _LARGEST_GROUP:
                 # A sync costs much the same for ten as for a hundred, and a fast disk would only ever see tens.
                 self._hurry.wait(began + _LINGER - time.monotonic())
 
