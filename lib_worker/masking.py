@@ -17,15 +17,20 @@ _SECRET_NAME = re.compile(r"SECRET|TOKEN|PASSW|API_?KEY|PRIVATE|CREDENTIAL|_KEY$
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
-def secrets_of(stations: Iterable["Station"], environment: Mapping[str, str]) -> list[str]:
-    """What any config takes from the environment, and what is named like a secret there."""
-    used = {
+def templated_names(stations: Iterable["Station"]) -> frozenset[str]:
+    """The names that any config takes from the environment."""
+    return frozenset(
         reference[4:]
         for station in stations
         for step in station.steps
         for reference in templates.references(step.config)
         if reference.startswith("env.")
-    }
+    )
+
+
+def secrets_of(stations: Iterable["Station"], environment: Mapping[str, str]) -> list[str]:
+    """What any config takes from the environment, and what is named like a secret there."""
+    used = templated_names(stations)
     return [
         value for name, value in environment.items() if name in used or (_SECRET_NAME.search(name) and len(value) >= 8)
     ]

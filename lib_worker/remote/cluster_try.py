@@ -55,7 +55,7 @@ class ClusterTry(WorkpieceTry):
         self._limits: dict[int, contextlib.ExitStack] = {}
 
     def run(self) -> Entry | None:
-        address, self._shipment = _prepare(self.bench.project, self.assignment.run_id)
+        address, self._shipment = _prepare(self.bench.project, self.assignment.run_id, self.assignment.templated)
         self._cluster = Cluster.at(address)
         try:
             return super().run()
@@ -213,13 +213,13 @@ class ClusterTry(WorkpieceTry):
 
 
 @functools.lru_cache(maxsize=1)
-def _prepare(project: Project, run_id: str) -> tuple[str, shipment.Shipment]:
+def _prepare(project: Project, run_id: str, templated: frozenset[str]) -> tuple[str, shipment.Shipment]:
     """The scheduler's address and what to send, read once a run."""
     try:
         settings = WorkerSettings.load(project)
         if not settings.dask:
             raise FobError("`dask` has gone from .orchestrator/worker.json. Put the scheduler's address back.")
-        return settings.dask, shipment.pack(project, settings)
+        return settings.dask, shipment.pack(project, settings, templated)
     except (FobError, OSError) as error:
         raise Unavailable(str(error)) from None
 

@@ -27,7 +27,8 @@ class Shipment(NamedTuple):
     environment: dict[str, str]
 
 
-def pack(project: Project, settings: WorkerSettings) -> Shipment:
+def pack(project: Project, settings: WorkerSettings, templated: frozenset[str]) -> Shipment:
+    """A `templated` value, such as a mailbox's password, travels in the configs that need it, and not to all."""
     root = str(project.root)
     folders = {}
     for number, folder in enumerate(settings.steps):
@@ -48,10 +49,15 @@ def pack(project: Project, settings: WorkerSettings) -> Shipment:
     marks = sorted((name, (s := os.stat(path)).st_size, s.st_ctime_ns) for name, path in files.items())
     if sum(size for _, size, _ in marks) > MAX_BYTES:
         raise _too_large(f"{MAX_BYTES >> 20} MB")
+    withheld = set(templated)
+    for path in files.values():
+        if withheld and path.endswith(".py"):
+            code = Path(path).read_bytes()
+            withheld -= {name for name in withheld if name.encode() in code}
     environment = {
         name: os.environ.get(name, value)
         for name, value in project.dotenv().items()
-        if not name.startswith(_OWN_SETTINGS)
+        if not name.startswith(_OWN_SETTINGS) and name not in withheld
     }
     key = hashlib.sha256(ascii((root, marks, step_folders, environment)).encode()).hexdigest()
     return Shipment(key, files, step_folders, environment)

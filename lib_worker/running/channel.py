@@ -28,6 +28,8 @@ class Assignment(NamedTuple):
     overrides: dict[str, Any]
     step_outputs: dict[str, Any]
     dry_run: bool
+    templated: frozenset[str] = frozenset()
+    """The names that any station's config takes from the environment."""
 
 
 class Channel:

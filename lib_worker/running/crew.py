@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from lib_worker.definitions import Definitions, WorkerSettings
 from lib_worker.discovery import Catalog, discover
-from lib_worker.masking import Masker
+from lib_worker.masking import Masker, templated_names
 from lib_worker.project import Project
 from lib_worker.running.channel import Assignment, Channel, Gauge
 from lib_worker.running.plan import Plan, make_plan
@@ -107,6 +107,7 @@ class Crew:
         self.definitions = definitions
         self.settings = settings
         self.masker = Masker(secrets)
+        self.templated = templated_names(definitions.stations.values())
         self._secrets = secrets
         self._launcher = launcher
         self.plans, self.broken, self.clashes = self.survey({})

@@ -106,8 +106,8 @@ class StationRun:
         self.driver.make_bins(self.plan)
 
     def assignment(self) -> Assignment:
-        run = self.run
-        return Assignment(run.id, self.station, self.plan.kinds, run.overrides, dict(self.outputs), self.floor.dry_run)
+        run, outputs, dry_run = self.run, dict(self.outputs), self.floor.dry_run
+        return Assignment(run.id, self.station, self.plan.kinds, run.overrides, outputs, dry_run, self.crew.templated)
 
     def _steps(self) -> None:
         kinds = self.plan.kinds

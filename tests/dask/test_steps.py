@@ -183,3 +183,22 @@ def test_a_library_that_the_cluster_lacks_fails_no_workpiece(site, cluster, tmp_
     site.drop("a.txt", "a")
     assert "No module named 'only_here'" in site.run(code=1).stderr
     assert (site.bin("L1/input"), site.bin("L1/doing"), site.bin("L1/failed")) == (["a"], [], [])
+
+
+def test_a_secret_of_another_station_stays_off_the_cluster(site, cluster):
+    site.write(".env", "MAILBOX=for-the-mailbox\nNAMED=read-by-code\nIMPLICIT=read-by-a-library\n")
+    site.steps("""
+        @define_step(slug="look")
+        def look(workpiece):
+            workpiece.write_json("seen.json", [os.environ["NAMED"], *os.environ.values()])
+
+        @define_step(slug="fetch")
+        def fetch(config): pass
+    """)
+    site.station("M0", {"slug": "fetch", "config": {"a": "{{env.MAILBOX}}", "b": "{{env.NAMED}}"}}, line="M")
+    site.line("look", executor="dask")
+    site.write(".orchestrator/worker.json", {"dask": cluster.address})
+    site.drop("a.txt", "a")
+    site.run()
+    seen = site.read("L1/output/a/seen.json")
+    assert {"read-by-code", "read-by-a-library"} <= set(seen) and "for-the-mailbox" not in seen
