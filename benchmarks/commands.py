@@ -26,6 +26,17 @@ def check(workpiece):
     if number == 3:
         raise Wait()
     return {"number": number}
+
+from lib_worker.workflow import Action, Workflow, define_workflow
+
+class Hold(Action):
+    def main(self): pass
+    def undo(self): pass
+
+@define_workflow(slug="book")
+class Book(Workflow):
+    def define(self):
+        self.next(lambda: Hold())
 """
 EMPTY = "import typer\napp = typer.Typer()\n@app.command()\ndef nothing(): pass\napp()"
 READING = (
@@ -44,6 +55,10 @@ READING = (
     "workpieces list --grep INV-17",
     "workpieces show INV-7",
     "workpieces watch INV-7",
+    "stations schema",
+    "flows check flow.yaml",
+    "flows test flow.yaml",
+    "flows schema",
     "doctor",
     "config show",
     "procs list",
@@ -52,6 +67,8 @@ READING = (
 CHANGING = (
     "lines pause L",
     "lines resume L",
+    "stations pause L1",
+    "stations resume L1",
     "workpieces approve INV-1",
     "workpieces reject INV-2",
     "workpieces signal INV-3",
@@ -60,6 +77,7 @@ CHANGING = (
     "workpieces retry INV-7 --from L1",
     "stations run L1",
     "lines run L",
+    "workpieces rollback INV-1 --yes",
     "procs start --port 0",
     "procs logs",
     "procs restart",
@@ -67,6 +85,7 @@ CHANGING = (
     "workpieces retry --error order",
     "prune --older-than 0 --yes",
     "stations empty-bins L1 --input --yes",
+    "lines empty-bins L --intake-registry --yes",
 )
 
 
@@ -76,7 +95,9 @@ def _line(root: Path, count: int) -> Site:
     site.steps(STEPS)
     site.station("L0", {"slug": "seed", "config": {"count": count}})
     site.station("L1", conveyor("L0/output", "L1"), "check")
-    site.station("L2", conveyor("L1/output/large", "L2"), "lib-worker:approval")
+    site.station("L2", conveyor("L1/output/large", "L2"), "lib-worker:approval", "book")
+    site.write("flow.yaml", {"stages": {"one": {"job": {"script": "one.py"}}}})
+    site.write("one.py", "def main(): return 1")
     _seconds(site, [BIN / "fob-worker", "lines", "run", "L"])
     os.sync()
     return site
