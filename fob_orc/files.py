@@ -73,12 +73,16 @@ def pull(project: Project, kind: str, pushed: Iterable[Json]) -> list[Json]:
         changed = _differences(local[file], new) if file else []
         action = "created" if not file else "updated" if changed else "unchanged"
         file = file or _free_name(project.definitions_dir / f"{kind}s", code, new.name if kind == "station" else "")
+        shown = str(file.relative_to(project.root))
+        change = {"kind": kind, "code": code, "action": action, "fields": changed, "file": shown}
+        if action == "updated":  # the file may hold edits that were never pushed
+            file.with_name(f"{file.name}.bak").write_bytes(file.read_bytes())
+            change["backup"] = f"{shown}.bak"
         if action != "unchanged":
             draft = file.with_name(f".{file.name}.draft")
             draft.write_bytes(jsonio.encode(new.model_dump(exclude_defaults=True), indent=True) + b"\n")
             draft.replace(file)
-        shown = str(file.relative_to(project.root))
-        changes.append({"kind": kind, "code": code, "action": action, "fields": changed, "file": shown})
+        changes.append(change)
     return changes
 
 

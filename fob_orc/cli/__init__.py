@@ -1,6 +1,7 @@
 """The `fob-orc` command. `fob-worker` imports this file too, so the commands are loaded only by `main`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,8 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
+Directory = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Work in this project.")]
+Profile = Annotated[str | None, typer.Option(help="Use this profile's orchestrator.")]
 Version = Annotated[bool, typer.Option("--version", help="Print the version.", callback=_version, is_eager=True)]
 
 

@@ -1,11 +1,24 @@
 """The commands of `fob-orc`. Each imports the database or the HTTP client only when it runs."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fob_orc.cli import Version, config, documents, keys, lines, records, sessions, stations, tags, target, transfer
+from fob_orc.cli import (
+    Directory,
+    Profile,
+    Version,
+    config,
+    documents,
+    keys,
+    lines,
+    records,
+    sessions,
+    stations,
+    tags,
+    target,
+    transfer,
+)
 from fob_orc.cli.output import AsJson, print_fields
 from fob_orc.errors import Refused, Unavailable
 from lib_worker import terminal
@@ -14,11 +27,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 @app.callback()
-def root(
-    directory: Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Work in this project.")] = None,
-    profile: Annotated[str | None, typer.Option(help="Use this profile's orchestrator.")] = None,
-    version: Version = False,
-) -> None:
+def root(directory: Directory = None, profile: Profile = None, version: Version = False) -> None:
     """Push definitions, start runs and read work records, on an embedded or a remote orchestrator."""
     target.chosen = target.Chosen(directory, profile)
 

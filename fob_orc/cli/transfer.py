@@ -64,12 +64,7 @@ def pull_files(kinds: Sequence[str], name: str | None, as_json: bool) -> None:
     with target.connect(where) as orc:
         for kind in kinds:
             source = orc.lines if kind == "line" else orc.stations
-            before = {shown: path.read_bytes() for shown, path in project.definition_files(f"{kind}s").items()}
-            for change in files.pull(project, kind, [source.get(name)] if name else every(source.list)):
-                if change["action"] == "updated":  # the file may have held edits that were never pushed
-                    change["backup"] = f"{change['file']}.bak"
-                    (project.root / change["backup"]).write_bytes(before[change["file"]])
-                changes.append(change)
+            changes += files.pull(project, kind, [source.get(name)] if name else every(source.list))
     _print(f"Pulled from {target.describe(where)}", changes, as_json)
 
 

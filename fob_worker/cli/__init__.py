@@ -2,13 +2,12 @@
 
 import importlib
 import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
-from fob_orc.cli import Version
+from fob_orc.cli import Directory, Profile, Version
 from fob_worker.cli import options
 from lib_worker import terminal
 from lib_worker.errors import DefinitionError, did_you_mean
@@ -44,11 +43,7 @@ app = typer.Typer(cls=_Lazy, no_args_is_help=True, pretty_exceptions_enable=Fals
 
 
 @app.callback()
-def root(
-    directory: Annotated[Path | None, typer.Option("-C", metavar="DIR", help="Work in this project.")] = None,
-    profile: Annotated[str | None, typer.Option(help="Use this profile's orchestrator.")] = None,
-    version: Version = False,
-) -> None:
+def root(directory: Directory = None, profile: Profile = None, version: Version = False) -> None:
     """Run, watch and mend the lines of a worker project."""
     options.chosen = options.Chosen(directory, profile)
 

@@ -66,27 +66,17 @@ def run(
     if scenario and not chosen:
         raise DefinitionError(f"Scenarios belong to stations, and none has the step {slug!r}.")
     overrides = project.scenario(chosen.short_code, scenario) if chosen and scenario else {}
-    if not yes and _may_reach_outside(slug):
-        terminal.confirm(f"{slug} may have side effects, unless the code heeds ctx.dry_run. Run it?", yes)
+    question = f"{slug} may have side effects, unless the code heeds ctx.dry_run. Run it?"
     options.show_prints()
-    trial = one_step.try_step(project, slug, chosen, workpiece, overrides, given)
+    trial = one_step.try_step(
+        project, slug, chosen, workpiece, overrides, given, lambda: terminal.confirm(question, yes)
+    )
     if as_json:
         terminal.print_json(trial)
     else:
         _show(trial)
     if trial["state"] == "failed":
         raise FobError(f"{slug} failed on {trial['workpiece']}: {trial['reason']}")
-
-
-def _may_reach_outside(slug: str) -> bool:
-    """The built-in steps heed a dry run, but a flow's scripts are the project's own."""
-    from fob_worker.trials.bench import step_code
-    from lib_worker.builtin import MODULES
-
-    if slug in MODULES:
-        return slug == "lib-worker:flow"
-    with step_code(options.project()) as catalog:
-        return catalog.find(slug).side_effects
 
 
 def _show(trial: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """`steps run`: one step, on a copy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from fob_worker.trials import differences
 from fob_worker.trials.bench import bench, step_code
 from lib_worker.bins import creating, pointer
 from lib_worker.bins.progress import Progress
+from lib_worker.builtin import MODULES
 from lib_worker.definitions import Definitions, Station, StepEntry
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.layout import MOVE_FILES
@@ -38,8 +39,12 @@ def try_step(
     workpiece: str | None,
     scenario: Mapping[str, Any],
     given: Mapping[str, Any],
+    agree: Callable[[], None],
 ) -> dict[str, Any]:
-    """With no station its config holds only `given`. Of a `scenario`, the keys for other steps are passed over."""
+    """With no station its config holds only `given`. Of a `scenario`, the keys for other steps are passed over.
+
+    `agree` is called before a step with side effects, and raises to refuse.
+    """
     own = station or Station(short_code=_NO_STATION, line=_NO_STATION, steps=[StepEntry(slug=slug, config=dict(given))])
     slugs = [entry.slug for entry in own.steps]
     code, place = own.short_code, slugs.index(slug)
@@ -47,6 +52,9 @@ def try_step(
         step, fed = catalog.find(slug), MOVE_FILES in slugs or workpiece is not None
         kinds = [catalog.find(entry.slug).kind(entry.config, fed) for entry in own.steps[: place + 1]]
         keys = {*own.steps[place].config, *(step.config_keys or ())}
+    # The built-in steps heed a dry run, but a flow's scripts are the project's own.
+    if slug == "lib-worker:flow" or (step.side_effects and slug not in MODULES):
+        agree()
     takes_input = kinds[-1] != "run"
     if workpiece is not None and not takes_input:
         raise DefinitionError(f"{slug} runs once per run, and takes no workpiece. Leave out --workpiece.")

@@ -14,18 +14,15 @@ class Sweeper:
     def __init__(self) -> None:
         self._paths: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="sweep", daemon=True)
+        self._thread.start()
 
     def add(self, paths: Iterable[str]) -> None:
-        """Called on the committer's thread."""
         for path in paths:
-            if not self._thread.ident:
-                self._thread.start()
             self._paths.put(path)
 
     def close(self) -> None:
-        if self._thread.ident:
-            self._paths.put(None)
-            self._thread.join()
+        self._paths.put(None)
+        self._thread.join()
 
     def _serve(self) -> None:
         while path := self._paths.get():

@@ -56,8 +56,8 @@ class Floor:
         self._crew: Crew | None = None
         self._listings: dict[str, Listing] = {}
         self._limiters: dict[str, Limiter] = {}
-        self.sweeper = Sweeper()
         self.committer = Committer(str(project.temp.parent), recover(project, reporter), reporter, self.moved)
+        self.sweeper = Sweeper()
 
     @property
     def crew(self) -> Crew:

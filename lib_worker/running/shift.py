@@ -87,7 +87,7 @@ class Shift:
     def look(self, seconds: float = math.inf) -> list[Task]:
         """Wait a little for news, and act on it. Returns the tasks that have ended."""
         if len(self.tasks) == 1 and self.tasks[0].streams():
-            time.sleep(_NAP)  # being woken for each result would cost a fifth of a quick step
+            time.sleep(_NAP)  # or each result would wake this thread, which a quick step pays for
         deadline = min((task.hand.gauge.deadline for task in self.tasks), default=math.inf)
         wait = min(seconds, _LONGEST_LOOK, deadline - time.monotonic())
         # Pipes first: what a runner wrote there came before the result that follows it.
