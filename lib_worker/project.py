@@ -71,8 +71,8 @@ class Project:
             return {}
         try:
             bindings = list(parse_stream(io.StringIO("".join(saved_text.lines(path)), newline=None)))
-        except saved_text.EncodingError as error:
-            raise DefinitionError(f".env: {error}. Save it as UTF-8.") from None
+        except saved_text.EncodingError:  # its message may show a character of a secret
+            raise DefinitionError(".env: it is not Unicode, and its code page is unclear. Save it as UTF-8.") from None
         except (OSError, ValueError) as error:
             raise DefinitionError(f".env: {error}.") from None
         for binding in bindings:

@@ -1,65 +1,60 @@
-"""Text files as people save them: in Unicode, or in a Windows code page."""
+"""Text files as people save them: in Unicode, or in a code page. Which code page is never guessed."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 MAX_LINE_CHARACTERS = 1 << 24
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
-_USUAL = "cp1252"
-_RIVALS = (*(f"cp125{n}" for n in range(8)), "cp874", "cp932", "cp949", "gb18030", "big5", "mac_roman", "cp850")
-_WORD = re.compile(rb"[^\s,;|\"]+")
-_GARBLED = re.compile("[ÂÃ][\xa1-\xbf]|ÃŸ|â€|â‚¬")  # as in "MÃ¼ller": UTF-8 that was added to a Windows file
+_SIGNS, _QUOTES = "€£§°\u2013\u2014\xa0", "„“”\u2019"
+# All but what the Latin code pages of Windows share. A sign within a word may be a letter in a Mac or DOS file.
+_AMBIGUOUS = re.compile(
+    rf"[^\0-\x7fÄÖÜäöüßÉéÓó{_SIGNS}{_QUOTES}]"
+    rf"|[{_SIGNS}](?:(?=[A-Za-z])|(?<=[A-Za-z].))|[{_QUOTES}](?<=[A-Za-z].)(?=[a-z])"
+)
+# UTF-8 that was added to a Windows file, as in "MÃ¼ller".
+_GARBLED = re.compile(rb"[a-z][\xc2-\xc5][\x80-\xbf]|[\xc2-\xc5][\x80-\xbf][a-z]|\xe2[\x80\x82]")
 
 
 class EncodingError(ValueError):
     """Callers add the fix, since only some of them have a setting for it."""
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    with path.open(encoding=encoding, newline="") as file:
-        while line := file.readline(MAX_LINE_CHARACTERS):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise ValueError(f"a line is over the limit of {MAX_LINE_CHARACTERS:,} characters")
-            yield line
-
-
-def _sample(path: Path) -> bytes:
-    """The words outside ASCII. The first may be far down the file, and the text between them drowns the evidence."""
-    raw = (line.encode("latin-1") for line in _lines(path, "latin-1") if not line.isascii())
-    words = (word + b" " for line in raw for word in _WORD.findall(line) if not word.isascii())
-    return b"".join(dict.fromkeys(itertools.islice(words, 5000)))
-
-
-def _encoding(path: Path, code_page: str | None) -> str:
-    if not (sample := _sample(path)):
+def _encoding(path: Path, code_page: str) -> str:
+    with path.open("rb") as file:
+        while (block := file.read(1 << 16)) and block.isascii():
+            pass
+        block += file.read(1 << 16)
+    if not block:
         return "ascii"  # spares most commands the import
     import chardet
 
-    candidates = [*_UNICODE, *([code_page] if code_page else _RIVALS)]
-    ranked = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=candidates, compat_names=False, no_match_encoding=None
-    )
-    # A few letters fit several code pages, so an unusual one must be asked for; a likely rival means refusal.
-    best = ranked[0]
-    for guess in ranked:
-        name = guess["encoding"]
-        if name and (code_page or name in (*_UNICODE, _USUAL)) and guess["confidence"] >= 0.4 * best["confidence"]:
-            return name
-    perhaps = f" (perhaps it is {best['encoding']})" if best["encoding"] else ""
-    raise EncodingError(f"its encoding seems to be neither Unicode nor {code_page or 'Windows-1252'}{perhaps}")
+    found = chardet.detect(block, include_encodings=[*_UNICODE, code_page], compat_names=False, no_match_encoding=None)
+    return found["encoding"] or "utf-8"
 
 
 def lines(path: Path, code_page: str | None = None) -> Iterator[str]:
     """Each line, with its line end as written. `code_page` is for a file that is not Unicode."""
-    encoding = _encoding(path, code_page)
+    encoding = _encoding(path, code_page or "cp1252")
     try:
-        for number, line in enumerate(_lines(path, encoding), 1):
-            if encoding == _USUAL and _GARBLED.search(line):
-                raise ValueError(f"line {number} is UTF-8 and other lines are not. Save all of it in one encoding")
-            if "\0" in line:
-                raise ValueError("it holds NUL bytes: it is binary, damaged, or UTF-16 with no mark. Save it as UTF-8")
-            yield line.removeprefix("\ufeff")  # files that were joined have a mark in the middle
+        with path.open(encoding=encoding, newline="") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise ValueError(f"line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters")
+                if "\0" in line:
+                    raise ValueError("it holds NUL bytes: it is binary, damaged, or UTF-16 with no mark. Use UTF-8")
+                if not line.isascii() and encoding.startswith("cp125"):
+                    _refuse_doubt(number, line, encoding, named=bool(code_page))
+                yield line.removeprefix("\ufeff")  # files that were joined have a mark in the middle
     except UnicodeError:
-        raise EncodingError(f"its encoding is not {encoding} throughout") from None
+        raise EncodingError(f"its encoding is neither Unicode nor {code_page or 'cp1252'} throughout") from None
+
+
+def _refuse_doubt(number: int, line: str, encoding: str, *, named: bool) -> None:
+    if _GARBLED.search(line.encode(encoding)):
+        raise ValueError(f"line {number} is UTF-8 and other lines are not. Save all of it in one encoding")
+    if not named and (found := _AMBIGUOUS.search(line)):
+        raise EncodingError(
+            f"it is not Unicode, and line {number} has a character that is {found[0]!r} in cp1252 "
+            "(Windows, Western Europe) and another in other code pages"
+        )

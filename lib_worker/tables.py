@@ -74,7 +74,7 @@ def read_rows(
             rows = _filled(text.delimited(path, encoding, delimiter, lambda cells: _is_header(cells, wanted)), wanted)
             yield from _below(_header(rows, wanted), rows, wanted, total_rows, ragged=False)
     except EncodingError as error:
-        raise FobError(f"{path.name}: {error}. Save the file as UTF-8, or set `encoding`.") from None
+        raise FobError(f"{path.name}: {error}. Set `encoding`, or save the file as UTF-8.") from None
     except ValueError as error:
         raise FobError(f"{path.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
 

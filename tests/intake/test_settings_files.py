@@ -46,3 +46,10 @@ def test_a_bad_line_of_dotenv_is_named_and_not_shown(site, line):
     with pytest.raises(DefinitionError, match=r"^\.env:4: expected NAME=value") as error:
         Project(site.root).dotenv()
     assert "secret" not in str(error.value)
+
+
+def test_dotenv_in_an_unclear_code_page_is_refused_and_not_shown(site):
+    site.write(".env", "PASSWORD=señal\n".encode("cp1252"))
+    with pytest.raises(DefinitionError, match="Save it as UTF-8") as error:
+        Project(site.root).dotenv()
+    assert "ñ" not in str(error.value)

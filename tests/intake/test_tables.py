@@ -11,7 +11,7 @@ from lib_worker.errors import FobError
 from lib_worker.tables import is_table, read_rows
 
 HEADER = ["id", "payee", "amount", "due"]
-BODY = [["007", "Müller, Söhne", "12,50", "01/02/2027"], ["008", 'José "Pepe" Peña', "1.234,00 €", ""]]
+BODY = [["007", "Müller, Söhne", "12,50", "01/02/2027"], ["008", 'José "Pepe" Gómez', "1.234,00 €", ""]]
 CLEAN = [dict(zip(HEADER, row, strict=True)) for row in BODY]
 
 
@@ -90,28 +90,31 @@ def test_random_cells_come_back_as_written(read):
         assert read(text) == [dict(zip(header, row, strict=True)) for row in body], text
 
 
-@pytest.mark.parametrize("name", ["José", "Peña", "Hélène", "5 €", "£5", "Søren", "O’Brien", "Größe", "São João"])
-def test_one_word_is_enough_for_windows_1252(read, name):
+@pytest.mark.parametrize("name", ["José", "5 €", "£5", "O’Brien", "Größe", "„Büro“ \u2013 § 14"])
+def test_what_the_windows_code_pages_share_needs_no_setting(read, name):
     assert read(f"id;name\r\n1;{name}\r\n".encode("cp1252")) == [{"id": "1", "name": name}]
 
 
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
-        ("cp1250", "Łukasz Wałęsa"),
-        ("cp1250", "Petr Němec"),
+        ("cp1252", "Peña"),
+        ("cp1250", "Peńa"),
+        ("cp1250", "Łukasz"),
         ("cp1250", "Győr"),
         ("cp1251", "Иванов Иван"),
         ("cp1253", "Γιώργος"),
         ("cp1254", "Yılmaz Şahin"),
+        ("cp1257", "Jānis"),
         ("cp932", "山田太郎"),
         ("mac_roman", "Müller José"),
-        ("cp850", "Müller José"),
+        ("mac_roman", "Roselló"),
+        ("cp850", "März"),
     ],
 )
-def test_another_code_page_is_refused_until_it_is_named(read, encoding, name):
+def test_a_code_page_is_never_guessed(read, encoding, name):
     text = f"id;name\n1;{name}\n"
-    with pytest.raises(FobError, match=r"neither Unicode nor Windows-1252.*`encoding`"):
+    with pytest.raises(FobError, match=r"Unicode.*cp1252.*`encoding`"):
         read(text.encode(encoding))
     for saved_as in encoding, "utf-8", "utf-16":
         assert read(text.encode(saved_as), encoding=encoding)[0]["name"] == name
@@ -172,6 +175,7 @@ def test_a_total_is_no_payment_unless_the_config_says_so(read):
         ("id,amount\n1,2\nid,amount\n3,4\n", {}, "row 3 repeats the header"),
         ("id,amount\n,EUR\n3,4\n", {}, "row 2 holds only units"),
         ("id,name\n1,Müller\n".encode() + b"2,K\xf6ln Caf\xe9 Stra\xdfe\n", {}, "line 2 is UTF-8 and other"),
+        ("id,name\n1,Wałęsa\n".encode() + "2,Łódź\n".encode("cp1250"), {"encoding": "cp1250"}, "line 2 is UTF-8"),
         (b"id,name\n1,K\xf6ln\n", {"encoding": "utf-8"}, "encoding"),
         ("id,name\n".encode("utf-16-le"), {}, "NUL bytes"),
         (b"\xd0\xcf\x11\xe0....", {}, "XLS"),
