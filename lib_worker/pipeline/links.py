@@ -65,6 +65,8 @@ class BaseLink:
 
     def on_data(self, function: Function) -> Self:
         """Set the function. It takes the item, and may ask for `link` by name."""
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise DefinitionError(f"The function of {self.name()} cannot yield. Use push to make more items.")
         try:
             signature = inspect.signature(function)
         except ValueError:  # a built-in, such as print

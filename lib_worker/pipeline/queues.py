@@ -13,7 +13,8 @@ from lib_worker.errors import DefinitionError
 from lib_worker.pipeline import items, store
 from lib_worker.pipeline.database import Database
 from lib_worker.pipeline.items import Item
-from lib_worker.pipeline.shift import POLL_SECONDS, Shift, Surroundings, staged_pushes
+from lib_worker.pipeline.shift import POLL_SECONDS, Shift, staged_pushes
+from lib_worker.pipeline.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from lib_worker.pipeline.links import BaseLink
@@ -60,6 +61,7 @@ class Queue:
         delay: float | None = None,
         mature: datetime | float | None = None,
         headers: Mapping[str, Any] | None = None,
+        seed: str = "",
     ) -> Iterator[store.Push]:
         if isinstance(payloads, str | bytes | Mapping):
             raise TypeError(f"queue {self.name} expected a list of payloads, not one {type(payloads).__name__}")
@@ -67,7 +69,8 @@ class Queue:
         due, text = items.due_time(now, delay, mature), items.encode_headers(headers)
         for payload in payloads:
             encoded = items.encode("payload", payload)
-            yield store.Push(self.name, now if due is None else due, os.urandom(16).hex(), text, encoded)
+            id = self.pipeline.surroundings.new_id(seed or f"push to {self.name}", encoded)
+            yield store.Push(self.name, now if due is None else due, id, text, encoded)
 
     def _add(self, pushes: Iterable[store.Push]) -> int:
         if (staged := staged_pushes(self.pipeline)) is not None:
@@ -75,7 +78,7 @@ class Queue:
             staged.extend(whole)
             return len(whole)
         with self.pipeline.database.writing() as db:
-            added = store.insert(db, pushes)
+            added = store.insert(db, self.pipeline.surroundings.not_yet_added(db, pushes))
         self.pipeline.database.sync()
         self.pipeline.wake(self.name)
         return added
@@ -151,9 +154,9 @@ class Pipeline:
         """`push_many`, unless this call was made before, by an earlier try or another process."""
         if not isinstance(queue, Queue) or queue.pipeline is not self:
             raise DefinitionError(f"seed takes a queue of its own pipeline, not {queue!r}.")
+        seed = f"seed {self._seeds[queue.name]} of {queue.name}"
         with self.database.writing() as db:
-            first = store.mark(db, f"seed {self._seeds[queue.name]} of {queue.name}")
-            added = store.insert(db, queue._pushes(payloads)) if first else 0
+            added = store.insert(db, queue._pushes(payloads, seed=seed)) if store.mark(db, seed) else 0
         self._seeds[queue.name] += 1
         self.database.sync()
         self.wake(queue.name)

@@ -31,26 +31,6 @@ def staged_pushes(pipeline: "Pipeline") -> list[Push] | None:
     return found[1] if found and found[0] is pipeline else None
 
 
-class Surroundings:
-    """What a step adds around a pipeline's work. On its own, a pipeline needs none of it."""
-
-    allows_threads = True
-    patience = 0.0
-    """Seconds for which outcomes may be gathered before they are settled."""
-
-    def time_limit(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    def before_settling(self) -> None:
-        pass
-
-    def after_turn(self) -> None:
-        pass
-
-    def mask(self, text: str) -> str:
-        return text
-
-
 class _Outcome(NamedTuple):
     row: Row
     fate: Literal["done", "dropped", "failed_tries"]
@@ -134,7 +114,7 @@ class Shift:
                 item = row.item()
             except ValueError as error:
                 raise ValueError(f"the stored payload is not JSON: {error}") from None
-            with self._around.time_limit():
+            with self._around.calling(row):
                 result = link.call(item)
                 if inspect.iscoroutine(result):
                     from lib_worker.steps import finish
@@ -196,6 +176,7 @@ class Shift:
         store.count(db, name, outcome.fate)
         if outcome.target:
             store.move(db, *outcome.target)
+            self._around.moved(db, row)
         elif outcome.fate != "failed_tries":
             store.remove(db, row)
         elif store.fail(db, row, outcome.error, link.src().max_tries, now, now + link.retry_delay(row.tries)):

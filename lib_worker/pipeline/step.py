@@ -4,10 +4,11 @@ import contextlib
 import functools
 import inspect
 import os
+import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from lib_worker import jsonio
 from lib_worker.bins import disk, names
@@ -16,11 +17,13 @@ from lib_worker.keeper import Keeper
 from lib_worker.outcomes import Fail, Wait
 from lib_worker.parameters import asked_by
 from lib_worker.pipeline import status, store
+from lib_worker.pipeline.origins import ChildrenOnce, Origins
 from lib_worker.pipeline.queues import Pipeline
-from lib_worker.pipeline.shift import Surroundings
+from lib_worker.pipeline.store import Push, Row
+from lib_worker.pipeline.surroundings import Surroundings
 
 if TYPE_CHECKING:
-    from lib_worker.context import Context
+    from lib_worker.context import Context, Host
     from lib_worker.workpiece import Workpiece
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,14 +35,24 @@ _MANY_FILES = 100
 class _InStep(Surroundings):
     allows_threads = False
 
-    def __init__(self, pipeline: Pipeline, ctx: "Context", workpiece: "Workpiece | None") -> None:
+    def __init__(self, pipeline: Pipeline, ctx: "Context", workpiece: "Workpiece | None", key: str) -> None:
         self._pipeline = pipeline
         self._state_dir = ctx.state_dir
         self._ctx = ctx
         self._status_due = 0.0
         self.keeper = Keeper(ctx, workpiece, own=status.FOLDER)
+        self._origins = Origins(pipeline.database, key)
+        if workpiece:
+            self.keeper.ctx.host = cast("Host", ChildrenOnce(self.keeper.ctx.host, self._origins))
 
-    def time_limit(self) -> contextlib.AbstractContextManager[None]:
+    def new_id(self, place: str, payload: str) -> str:
+        return self._origins.name(place, payload)
+
+    def not_yet_added(self, db: sqlite3.Connection, pushes: Iterable[Push]) -> Iterable[Push]:
+        return (push for push in pushes if store.mark(db, f"item {push.id}"))
+
+    def calling(self, row: Row) -> contextlib.AbstractContextManager[None]:
+        self._origins.begin(row)
         return self._ctx.time_limit(self._ctx.timeout_seconds)
 
     def before_settling(self) -> None:
@@ -47,6 +60,9 @@ class _InStep(Surroundings):
         self.keeper.keep()
         # Looking over thousands of files after each item would take quadratic time.
         self.patience = 4 * (time.monotonic() - began) if self.keeper.watched > _MANY_FILES else 0
+
+    def moved(self, db: sqlite3.Connection, row: Row) -> None:
+        self._origins.moved(db, row)
 
     def after_turn(self) -> None:
         if (began := time.monotonic()) >= self._status_due:
@@ -57,17 +73,20 @@ class _InStep(Surroundings):
         return self._ctx.host.mask(text)
 
 
-def _begin_run(pipeline: Pipeline, ctx: "Context") -> None:
-    """On the station's queues, tell a new run from one that goes on after a wait or a crash."""
+def _begin_run(pipeline: Pipeline, ctx: "Context") -> str:
+    """On the station's queues, tell a new run from one that goes on after a wait or a crash. Returns its key."""
     token = ctx.state_dir / status.FOLDER / "run"
     if not token.exists():
         disk.make_folder(token.parent)
         disk.write_durably(token, os.urandom(16).hex().encode())
+    ctx.checkpoint()  # the queues outlast a crash at once, so the token must too
+    key = token.read_text()
     with pipeline.database.writing() as db:
-        if store.mark(db, mark := f"run {token.read_text()}"):
+        if store.mark(db, mark := f"run {key}"):
             store.forget_marks_and_counts(db)
             store.mark(db, mark)
             store.revive(db, pipeline.clock())
+    return key
 
 
 def _forgive_interruption(pipeline: Pipeline, attempt: int) -> None:
@@ -81,11 +100,15 @@ def _forgive_interruption(pipeline: Pipeline, attempt: int) -> None:
 
 def _save_leftovers(pipeline: Pipeline, ctx: "Context", workpiece: "Workpiece | None", prefix: str) -> None:
     """Queues that end with the step: what no processor takes from them goes on in the workpiece."""
+    taken = set()
     with pipeline.database.reading() as db:
         for queue, (size, _) in store.sizes(db, pipeline.clock()).items():
             if not workpiece:
                 raise Fail(f"The queue {queue} has no processor, and holds {size} item(s). Give it a Sink.")
             name = names.safe_file_name(f"{prefix}.{queue}.jsonl")
+            while name.casefold() in taken:  # two queues' names may be one file's
+                name = names.safe_file_name(f"_{name}")
+            taken.add(name.casefold())
             with open(workpiece.path / name, "wb") as file:
                 file.writelines(jsonio.encode(row.shown().payload) + b"\n" for row in store.rows(db, queue))
             ctx.log.info("The queue %s has no processor; its %d item(s) are in %s", queue, size, name)
@@ -111,13 +134,12 @@ def _run(slug: str, build: Callable[[dict[str, Any]], None], ctx: "Context", wor
     lasting = not (workpiece or in_flow or ctx.dry_run)
     folder: Path = ctx.station_dir / f"pipeline-{names.safe_id(slug)}" if lasting else ctx.state_dir / status.FOLDER
     with Pipeline(folder) as pipeline:
-        pipeline.surroundings = around = _InStep(pipeline, ctx, workpiece)
-        if lasting:
-            _begin_run(pipeline, ctx)
+        key = _begin_run(pipeline, ctx) if lasting else ctx.idempotency_key
+        pipeline.surroundings = around = _InStep(pipeline, ctx, workpiece, key)
         with pipeline.database.writing() as db:
             if store.unmark(db, "failed"):
                 store.revive(db, pipeline.clock())
-        with around.time_limit():
+        with ctx.time_limit(ctx.timeout_seconds):
             build({"pipeline": pipeline, "ctx": around.keeper.ctx, "workpiece": workpiece})
         if workpiece:
             _forgive_interruption(pipeline, ctx.attempt)

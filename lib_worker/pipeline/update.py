@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from lib_worker import jsonio
@@ -10,6 +11,7 @@ from lib_worker.pipeline.compare import is_number, matches, rank
 
 MAX_PADDING = 100_000
 _ABSENT: Any = object()
+_NUMERIC = ("$inc", "$mul", "$min", "$max")
 
 
 class _Field:
@@ -198,6 +200,8 @@ def apply_update(payload: Any, update: Mapping[str, Any]) -> Any:
     for operator, fields in plain.items():
         for path, value in fields.items():
             try:
+                if operator in _NUMERIC and isinstance(update[operator].get(path), Decimal):
+                    raise ValueError("a Decimal is stored as text, not as a number. Work the value out, and $set it")
                 _OPERATORS[operator](_Field(payload, path), value)
             except ValueError as error:
                 raise ValueError(f"{operator} of {path!r}: {error}") from None

@@ -127,6 +127,8 @@ def test_a_killed_worker_resumes_and_a_queue_with_no_processor_goes_on_as_a_file
                     os._exit(1)
             DirectLink(pipeline.queue("rows"), pipeline.queue("kept")).on_data(keep)
             pipeline.seed(pipeline.queue("rows"), range(400))
+            for name in "a/b", "a_b":
+                pipeline.seed(pipeline.queue(name), [name])
     """
     line(site, source)
     for fault in "pipeline.settling:3", "pipeline.settled:50":
@@ -134,6 +136,7 @@ def test_a_killed_worker_resumes_and_a_queue_with_no_processor_goes_on_as_a_file
     site.run("--strict")
     assert site.path("L1/output/one/book.kept.jsonl").read_text().split() == [str(n) for n in range(400)]
     assert len(list(site.path("L1/output/one/rows").iterdir())) == 400
+    assert {path.read_text() for path in site.path("L1/output/one").glob("*a_b.jsonl")} == {'"a/b"\n', '"a_b"\n'}
 
 
 def test_looking_at_a_running_pipeline_after_a_checkpoint_harms_nothing(site):
@@ -200,3 +203,70 @@ def test_once_per_run_the_queues_are_the_stations_and_each_run_seeds_once(site):
     assert run("a", "bad", code=1) == ["kept-1", "a", "bad"]
     broken.unlink()
     assert run("b") == ["kept-2", "bad", "b"]
+
+
+def test_a_child_is_made_once_for_each_pass_of_each_item(site):
+    source = """
+        @define_pipeline(slug="book")
+        def book(pipeline, workpiece, ctx):
+            def split(item):
+                ctx.create_workpiece("part", files={"n.txt": item.payload})
+                if (item.payload, item.tries) == ("crashes", 0):
+                    os._exit(1)
+                assert (item.payload, item.tries) != ("raises", 0)
+                return Result(drop=item.payload != "loops" or bool(item.headers), headers={"again": True})
+            rows = pipeline.queue("rows")
+            DirectLink(rows, rows, retry_base_t=0).on_data(split)
+            pipeline.seed(rows, ["loops", "raises", "crashes"])
+    """
+    line(site, source)
+    site.run("--strict")
+    made = sorted(path.read_text() for path in site.path("L1/output").glob("*/n.txt"))
+    assert made == ["crashes", "loops", "loops", "raises"]
+
+
+def test_a_push_in_the_layout_counts_once_and_ids_outlast_a_fresh_start(site):
+    source = """
+        @define_pipeline(slug="book")
+        def book(pipeline, workpiece):
+            def post(item):
+                note(f"{item.payload}:{item.id}")
+                assert item.payload != "bad"
+            rows, fees = pipeline.queue("rows"), pipeline.queue("fees", max_tries=1)
+            DirectLink(rows, fees).on_data(lambda item: fees.push("fee") and None)
+            Sink(fees).on_data(post)
+            pipeline.seed(rows, Path("rows.txt").read_text().split())
+            fees.push_many(["total", "total"])
+    """
+    line(site, source)
+
+    def run(rows, *retry):
+        site.write("calls.txt", "")
+        site.write("rows.txt", rows)
+        if retry:
+            site.fob("workpieces", "retry", *retry)
+        site.run()
+        return calls(site)
+
+    first = run("bad a a")
+    assert len(set(first)) == len(first) == 8
+    assert [call[:4] for call in run("bad a a", "one")] == ["bad:"]
+    mended = run("a a", "one", "--fresh", "--repeat-effects")
+    assert len(set(mended)) == 6 and set(mended) < set(first)
+
+
+def test_once_per_run_a_crash_just_after_seeding_doubles_nothing(site):
+    source = """
+        @define_pipeline(slug="sweep")
+        def sweep(pipeline):
+            Sink(pipeline.queue("rows")).on_data(lambda item: note(item.payload))
+            pipeline.seed(pipeline.queue("rows"), [1, 2])
+            if not Path("calls.txt").exists():
+                note("crash")
+                os._exit(1)
+    """
+    steps(site, source)
+    site.station("L0", "sweep")
+    site.run(code=1)
+    site.run()
+    assert calls(site) == ["crash", "1", "2"]

@@ -282,6 +282,8 @@ def test_wrong_links_are_refused_at_construction(pipeline, a, b, tmp_path):
     assert pipeline.links == []
     with pytest.raises(DefinitionError, match="no function"):
         Sink(a).start()
+    with pytest.raises(DefinitionError, match="yield"):
+        Sink(a).on_data(lambda item: (yield))
 
 
 def test_a_bad_push_adds_nothing(a):

@@ -1,5 +1,6 @@
 import json
 import re
+from decimal import Decimal
 
 import pytest
 
@@ -54,6 +55,8 @@ def test_an_update_does_what_mongodb_defines(before, update, after):
         ({"$set": {"x": {}}, "$inc": {"x.y": 1}}, "conflict"),
         ({"$inc": {"text": 1}}, "$inc of 'text': the field holds a value of type str"),
         ({"$mul": {"n": True}}, "takes a number"),
+        ({"$max": {"text": Decimal("0.5")}}, "$max of 'text': a Decimal is stored as text"),
+        ({"$inc": {"n": Decimal(1)}}, "$inc of 'n': a Decimal is stored as text"),
         ({"$push": {"n": 1}}, "not a list"),
         ({"$push": {"list": {"$slice": 1}}}, "need $each"),
         ({"$pull": {"list": {"$near": 1}}}, "'$near' is not supported"),
