@@ -34,7 +34,7 @@ class IntakeMail(Account):
 @define_step(slug="lib-worker:intake_mail", name="Take in mail")
 def intake_mail(ctx: Context, config: IntakeMail) -> dict[str, Any]:
     """Take each message of an IMAP folder in as a workpiece, with its attachments."""
-    from lib_worker.mail.mailbox import Dropped, Mailbox
+    from lib_worker.mail.mailbox import Dropped, Mailbox, Refused
 
     # Not in the station's folder: a dry run, or another station, spends the same refresh token.
     tokens = Project(ctx.host.root).worker_dir / "oauth2"
@@ -46,11 +46,11 @@ def intake_mail(ctx: Context, config: IntakeMail) -> dict[str, Any]:
             with contextlib.closing(Mailbox(config, tokens, read_only=ctx.dry_run)) as mailbox:
                 intake.take(mailbox)
             break
-        except Dropped as error:
+        except (Dropped, Refused) as error:
             if intake.put_away > before:
                 pauses = iter(_RECONNECT_SECONDS)
-            if (pause := next(pauses, None)) is None:
-                raise
+            if isinstance(error, Refused) or (pause := next(pauses, None)) is None:
+                raise FobError(str(error)) from None
             ctx.log.warning("%s Connecting again.", error)
             time.sleep(pause)
     created = len(intake.created)

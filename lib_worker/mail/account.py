@@ -2,24 +2,36 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lib_worker.definitions import Definition
 from lib_worker.mail.oauth2 import OAuth2
 
-_ONE_LINE = r"^[^\x00\r\n]+$"
-
 
 class Account(Definition):
-    host: str = Field(min_length=1)
+    host: str
     port: int | None = Field(None, ge=1, le=65535)
     security: Literal["tls", "starttls", "none"] | None = None
     ca_file: str | None = None
-    username: str = Field(pattern=_ONE_LINE)
-    password: str | None = Field(None, pattern=_ONE_LINE, repr=False)
+    username: str
+    password: str | None = Field(None, repr=False)
     oauth2: OAuth2 | None = None
-    folder: str = Field("INBOX", pattern=_ONE_LINE)
-    move_to: str | None = Field(None, pattern=_ONE_LINE)
+    folder: str = "INBOX"
+    move_to: str | None = None
+
+    @field_validator("host", "username", "password", "folder", "move_to")
+    @classmethod
+    def _one_line(cls, text: str | None) -> str | None:
+        if text is not None and (not text or set(text) & set("\0\r\n")):
+            raise ValueError("it must be one line of text, and not empty")
+        return text
+
+    @field_validator("host")
+    @classmethod
+    def _bare(cls, host: str) -> str:
+        if "/" in host or host.count(":") == 1 or "" in host.removesuffix(".").split("."):
+            raise ValueError("give only a name such as imap.example.com, and the port in `port`")
+        return host
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

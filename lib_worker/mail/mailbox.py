@@ -13,6 +13,7 @@ from imap_tools.utils import encode_folder
 from lib_worker.errors import FobError
 from lib_worker.mail import oauth2
 from lib_worker.mail.account import Account
+from lib_worker.terminal import some
 
 SILENCE_SECONDS = 60
 
@@ -89,13 +90,23 @@ class Mailbox:
             self._capabilities = (self._box.client.capability()[1][-1] or b"").upper().split()
 
     def _open(self, folder: str, read_only: bool) -> str:
-        if self._move_to and not read_only:
-            with _doing(f"make the folder {self._move_to!r}", "Check `move_to`."):
-                if self._box.client.status(encode_folder(self._move_to).decode(), "(MESSAGES)")[0] != "OK":
-                    self._box.folder.create(self._move_to)
-        with _doing(f"open the folder {folder!r}", "Check `folder`, and that this account may change it."):
-            self._box.folder.set(folder, readonly=read_only)
-            return (self._box.client.response("UIDVALIDITY")[1][-1] or b"").decode()
+        try:
+            if self._move_to and not read_only:
+                self._provide(self._move_to)
+            with _doing(f"open the folder {folder!r}", "Check `folder`, and that this account may change it."):
+                self._box.folder.set(folder, readonly=read_only)
+                return (self._box.client.response("UIDVALIDITY")[1][-1] or b"").decode()
+        except Refused as refusal:  # servers spell a folder's path in their own ways
+            with _doing("list the folders"):
+                known = sorted(each.name for each in self._box.folder.list())
+            raise Refused(f"{refusal} Folders: {some(known, 20)}.") from None
+
+    def _provide(self, folder: str) -> None:
+        name = encode_folder(folder).decode()
+        with _doing(f"make the folder {folder!r}", "Check `move_to`."):
+            if self._box.client.status(name, "(MESSAGES)")[0] != "OK":
+                self._box.folder.create(folder)
+                self._box.client.subscribe(name)  # many mail programs show no other folders
 
     def close(self) -> None:
         with contextlib.suppress(imaplib.IMAP4.error, OSError):

@@ -1,13 +1,19 @@
 """A message as a workpiece."""
 
+import email
 import hashlib
 import mimetypes
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from email.errors import HeaderParseError
+from email.header import decode_header
 from email.message import Message
+from email.policy import Compat32
+from email.utils import getaddresses
 
-from imap_tools import MailAttachment, MailMessage
+from imap_tools import MailAttachment
+from imap_tools.utils import decode_value, parse_email_date
 
 from lib_worker.bins import names
 from lib_worker.workpiece import FileContent, NewWorkpiece
@@ -15,6 +21,23 @@ from lib_worker.workpiece import FileContent, NewWorkpiece
 MAX_PARTS = 1000
 MAX_NESTING = 20
 _UNDATED = 1900  # the year that imap-tools gives a message without a date
+_WORD = r"=\?[^?\s]+\?[BbQq]\?[^?]*\?="
+_ENCODED = re.compile(rf"{_WORD}(?:\s*{_WORD})*")
+
+
+class _PlainHeaders(Compat32):
+    """Each header as one line. Letters that were sent unencoded are UTF-8, or else Windows-1252."""
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        raw = value.encode(errors="surrogateescape").replace(b"\r", b"").replace(b"\n", b"")
+        try:
+            return raw.decode()
+        except UnicodeDecodeError:
+            return raw.decode("cp1252", errors="replace")
+
+
+def _parsed(raw: bytes) -> Message:
+    return email.message_from_bytes(raw, policy=_PlainHeaders())
 
 
 def as_workpiece(raw: bytes) -> NewWorkpiece:
@@ -28,42 +51,45 @@ def as_workpiece(raw: bytes) -> NewWorkpiece:
 
 
 def _unpacked(raw: bytes) -> NewWorkpiece:
-    message = MailMessage.from_bytes(raw)
-    message_id = str(message.obj.get("Message-ID", "")).strip()
+    message = _parsed(raw)
+    if message.get_content_maintype() == "multipart" and not message.is_multipart():
+        raise ValueError("the message has parts, but not the boundary that should divide them")
+    message_id = message.get("Message-ID", "").strip()
     source = {
-        "from": _decoded(lambda: message.from_, message.obj.get("From")),
-        "subject": _decoded(lambda: message.subject, message.obj.get("Subject")),
-        "date": message.date_str,
+        "from": _sender(message.get("From", "")),
+        "subject": _decoded(message.get("Subject", "")),
+        "date": message.get("Date", ""),
         "message_id": message_id,
     }
     files: dict[str, FileContent] = {"message.eml": raw}
     taken: set[str] = set()
     # A Message-ID alone is no key: scanners reuse theirs. Nor are the bytes: each delivery adds its own headers.
-    digest = hashlib.sha256(ascii([*source.values(), str(message.obj.get("To"))]).encode())
-    for count, part in enumerate(_parts(message.obj), 1):
+    digest = hashlib.sha256(ascii([*source.values(), str(message.get("To"))]).encode())
+    for count, part in enumerate(_parts(message), 1):
         if count > MAX_PARTS:
             raise ValueError(f"the message is over the limit of {MAX_PARTS:,} parts")
-        given, content = _name_and_content(part)
+        given, content = _decoded(part.get_filename("")), MailAttachment(part).payload
         digest.update(ascii(given).encode() + hashlib.sha256(content).digest())
         kind = part.get_content_type()
         if given or part.get_content_disposition() == "attachment" or kind not in ("text/plain", "text/html"):
             files[f"attachments/{_free_name(given, kind, taken)}"] = content
     key = (digest if message_id else hashlib.sha256(raw)).hexdigest()
-    day = "mail" if message.date.year == _UNDATED else f"{message.date:%Y%m%d}"
+    date = parse_email_date(source["date"])
+    day = "mail" if date.year == _UNDATED else f"{date:%Y%m%d}"
     return NewWorkpiece(f"{day}-{key[:8]}", source, files, f"mail:{key}")
 
 
-def _decoded(decode: Callable[[], str], as_sent: object) -> str:
+def _sender(header: str) -> str:
+    # A name may hold a comma without quotes, and so look like a list.
+    return next((address for _, address in getaddresses([header]) if "@" in address), "")
+
+
+def _decoded(header: str) -> str:
     """A header that is wrongly encoded stays as it was sent."""
     try:
-        return decode()
+        return _ENCODED.sub(lambda words: "".join(decode_value(*word) for word in decode_header(words[0])), header)
     except (HeaderParseError, ValueError):
-        return str(as_sent)
-
-
-def _name_and_content(part: Message) -> tuple[str, bytes]:
-    attachment = MailAttachment(part)
-    return _decoded(lambda: attachment.filename, part.get_filename()), attachment.payload
+        return header
 
 
 def _parts(part: Message, depth: int = 0) -> Iterator[Message]:
@@ -72,7 +98,9 @@ def _parts(part: Message, depth: int = 0) -> Iterator[Message]:
         raise ValueError(f"the message is over the limit of {MAX_NESTING} levels of nesting")
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
-    if part.is_multipart():
+    if part.get_content_type() == "message/rfc822" and part.get("Content-Transfer-Encoding", "").lower() == "base64":
+        yield from _parts(_parsed(MailAttachment(part).payload), depth + 1)
+    elif part.is_multipart():
         for inner in part.get_payload():
             if isinstance(inner, Message):
                 yield from _parts(inner, depth + 1)

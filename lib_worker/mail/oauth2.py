@@ -54,7 +54,7 @@ def _request(settings: OAuth2, kept: Path, trust: ssl.SSLContext) -> str:
         form["refresh_token"] = stored["refresh_token"]
     try:
         response = httpx.post(settings.token_url, data=form, verify=trust, timeout=60)
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise FobError(f"The OAuth2 token endpoint cannot be reached ({error}). Check oauth2.token_url.") from None
     try:
         answer = dict(response.json())

@@ -3,6 +3,7 @@ import stat
 
 import pytest
 
+from lib_worker.builtin.intake_mail import IntakeMail
 from tests.intake.dovecot import PASSWORD, Account, Dovecot, Relay, letter, serving
 
 
@@ -38,6 +39,8 @@ def test_batches_are_moved_and_too_few_fail_the_run(site, account):
     assert (len(taken(site)), account.count("UNSEEN")) == (2, 1)
     assert "at least 2 new messages in INBOX, and found 1" in refusal(site)
     assert (len(taken(site)), account.count(), account.count(folder='"Erledigt M&AOQ-rz"')) == (3, 0, 3)
+    with account.client() as client:
+        assert b"Erledigt" in client.lsub()[1][0]
 
 
 def test_a_dry_run_leaves_the_mailbox_alone(site, account):
@@ -102,8 +105,8 @@ def test_a_message_is_marked_only_after_its_workpiece_is_durable(site, account, 
     [
         ({"ca_file": None}, "certificate is not trusted"),
         ({"host": "localhost"}, "Hostname mismatch"),
-        ({"password": "wrong"}, "refused to sign in"),
-        ({"folder": "Nowhere"}, "refused to open the folder 'Nowhere'"),
+        ({"password": "wrong"}, "failed: The mail server refused to sign in"),
+        ({"folder": "Nowhere"}, "Check `folder`, and that this account may change it. Folders: INBOX."),
     ],
 )
 def test_a_wrong_setting_is_named_and_nothing_is_touched(site, account, config, cause):
@@ -111,6 +114,19 @@ def test_a_wrong_setting_is_named_and_nothing_is_touched(site, account, config, 
     site.station("L0", account.step(**config))
     assert cause in refusal(site)
     assert (taken(site), account.count("UNSEEN")) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"password": ""}, "not empty"),
+        ({"folder": "INBOX\r\nA1 LOGOUT"}, "one line"),
+        *(({"host": host}, "only a name") for host in ("127.0.0.1:993", "imaps://localhost", "a..b")),
+    ],
+)
+def test_a_setting_that_cannot_be_right_is_refused_before_connecting(config, cause):
+    with pytest.raises(ValueError, match=cause):
+        IntakeMail(**{"host": "::1", "username": "ap", "password": "secret"} | config)
 
 
 def test_oauth2_follows_a_refresh_token_that_is_replaced(site, account, dovecot):

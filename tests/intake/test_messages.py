@@ -1,6 +1,8 @@
 import email
 import email.policy
 
+import pytest
+
 from lib_worker.mail.messages import as_workpiece
 from tests.intake.dovecot import letter
 
@@ -51,3 +53,36 @@ def test_broken_headers_cost_no_attachment():
     raw = letter(1, ("a.pdf", b"%PDF")).replace(b"Invoice 1", b"=?utf-8?b?A?= M\xe4rz").replace(b"15 Jan", b"99 Foo")
     assert attachments(raw) == {"a.pdf": b"%PDF"}
     assert attachments(letter(1, ("a.pdf", b"%PDF")).replace(b"Invoice 1", b"=?utf-8?b?A?=")) == {"a.pdf": b"%PDF"}
+
+
+def test_a_folded_subject_or_file_name_is_one_line():
+    flat = letter(1, ("Invoice of March.pdf", b"%PDF"))
+    folded = flat.replace(b"Invoice 1", b"Invoice\r\n 1").replace(b"Invoice of", b"Invoice\r\n of")
+    assert as_workpiece(folded).source["subject"] == "Invoice 1"
+    assert list(attachments(folded)) == ["Invoice of March.pdf"]
+    assert as_workpiece(folded).key == as_workpiece(flat).key
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_headers_that_are_not_encoded_keep_their_letters(encoding):
+    raw = letter(1, ("Invoice.pdf", b"%PDF")).replace(b"Invoice", "Müller €".encode(encoding))
+    raw = raw.replace(b"Subject:", b"Subject: =?latin1?q?M=E4?=\r\n =?utf-8?q?rz?=")
+    assert as_workpiece(raw).source["subject"] == "März Müller € 1"
+    assert list(attachments(raw)) == ["Müller €.pdf"]
+
+
+@pytest.mark.parametrize("name", ["", '"Billing, AP"', "Billing, AP", "=?utf-8?b?A?=", "Müller"])
+def test_the_sender_is_the_bare_address(name):
+    raw = letter(1).replace(b"billing@example.com", f"{name} <billing@example.com>".encode())
+    assert as_workpiece(raw).source["from"] == "billing@example.com"
+
+
+def test_a_message_that_is_forwarded_in_base64_is_unpacked():
+    inner = letter(1, ("in.pdf", b"%PDF"))
+    raw = letter(2, ("first.eml", inner)).replace(b"application/pdf", b"message/rfc822")
+    assert attachments(raw) == {"first.eml": inner, "in.pdf": b"%PDF"}
+
+
+def test_a_message_whose_parts_cannot_be_found_says_so():
+    raw = letter(1, ("a.pdf", b"%PDF")).replace(b'boundary="', b'boundary="other')
+    assert "boundary" in as_workpiece(raw).source["unpack_error"]
