@@ -1,6 +1,7 @@
 """`fob-worker doctor`: what would keep work from flowing."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -14,7 +15,7 @@ from fob_orc.store.glance import archived_codes
 from fob_worker import control
 from fob_worker.daemon import describe
 from fob_worker.inspection.finding import LIVE, stations_on_disk
-from fob_worker.inspection.health import CANNOT_RUN
+from fob_worker.inspection.health import CANNOT_RUN, ask_worker
 from fob_worker.link import known_definitions
 from fob_worker.runners import Forking
 from lib_worker import inbox, templates
@@ -106,11 +107,15 @@ def _triggers(project: Project, crew: Crew) -> Iterator[Remark]:
 
 
 def _inboxes(project: Project, crew: Crew) -> Iterator[Remark]:
-    wanted = {path for plan in crew.plans.values() for each in plan.inboxes for path in each.files({})}
+    @functools.cache
+    def listed(each: inbox.Inbox) -> tuple[set[str], dict[str, str]]:
+        unreadable: dict[str, str] = {}
+        return set(each.files(unreadable)), unreadable
+
+    wanted = {path for plan in crew.plans.values() for each in plan.inboxes for path in listed(each)[0]}
     for code, plan in crew.plans.items():
         for each in plan.inboxes if crew.definitions.stations[code].is_enabled else ():
-            problems: dict[str, str] = {}
-            files = set(each.files(problems))
+            files, problems = listed(each)[0], dict(listed(each)[1])
             if each.folder in problems and not os.path.exists(each.folder):
                 problems[each.folder] += ". Make the folder, or correct source_dir"
             if not (problems or each.keep_source or os.access(each.folder, os.W_OK)):
@@ -120,7 +125,7 @@ def _inboxes(project: Project, crew: Crew) -> Iterator[Remark]:
             if stuck := [f"{path}: {why}" for path, why in noted.items() if path in files]:
                 yield "warning", f"{code}: {some(stuck)}."
             # A folder that is only read may well hold other things.
-            if not (each.keep_source and files) and (left := set(each._replace(pattern="*").files({})) - wanted):
+            if not (each.keep_source and files) and (left := listed(each._replace(pattern="*"))[0] - wanted):
                 named = some(sorted(os.path.relpath(path, each.folder) for path in left))
                 yield (
                     "warning",
@@ -209,8 +214,7 @@ def _orchestrator(project: Project, profile: str | None) -> Iterator[Remark]:
 def _worker(project: Project, profile: str | None, crew: Crew) -> Iterator[Remark]:
     if control.is_running(project):
         yield "ok", "running"
-        problems = control.ask(project, profile, "worker_problems")
-        yield from (("warning", problem) for problem in problems if f": {CANNOT_RUN}: " not in problem)
+        yield from (("warning", str(each)) for each in ask_worker(project, profile) if each.stoppage != CANNOT_RUN)
     else:
         triggered = any(each.watch_enabled or each.schedule_cron for each in crew.definitions.stations.values())
         yield (

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fob_worker import control
 from fob_worker.inspection import listing
@@ -26,19 +26,36 @@ _NAMED = 5
 CANNOT_RUN, RUN_FAILED = "cannot run", "last run failed"
 
 
+class Problem(NamedTuple):
+    station: str | None
+    text: str
+    stoppage: str | None = None
+    """CANNOT_RUN or RUN_FAILED, which the bins do not show."""
+
+    @property
+    def why(self) -> str:
+        return f"{self.stoppage}: {self.text}" if self.stoppage else self.text
+
+    def __str__(self) -> str:
+        return f"{self.station}: {self.why}" if self.station else self.why
+
+
 def onward_bins(outlines: Sequence[Outline]) -> set[Bin]:
     """The bins from which a conveyor takes workpieces to another bin."""
     return {conveyor.source for outline in outlines for conveyor in outline.conveyors if conveyor.target}
 
 
-def stoppages(project: Project, profile: str | None) -> list[str]:
-    """What a running worker says of stations that cannot run, or whose last run failed. The bins show neither."""
-    problems = control.ask(project, profile, "worker_problems") if control.is_running(project) else []
-    return [each for each in problems if each.partition(": ")[2].startswith((CANNOT_RUN, RUN_FAILED))]
+def ask_worker(project: Project, profile: str | None) -> list[Problem]:
+    return [Problem(*each) for each in control.ask(project, profile, "worker_problems")]
+
+
+def stoppages(project: Project, profile: str | None) -> list[Problem]:
+    """What a running worker says of stations that cannot run, or whose last run failed."""
+    return [each for each in ask_worker(project, profile) if each.stoppage] if control.is_running(project) else []
 
 
 def station_health(
-    project: Project, outlines: Sequence[Outline], code: str, gathers: bool = False, stops: Sequence[str] = ()
+    project: Project, outlines: Sequence[Outline], code: str, gathers: bool, stops: Sequence[Problem]
 ) -> Json:
     folder, onward = str(project.station_dir(code)), onward_bins(outlines)
     counts: Counter[str] = Counter()
@@ -71,7 +88,7 @@ def station_health(
             for kind, (at, address) in oldest.items()
         },
         "paused": disk.exists(f"{folder}/{names.STATION_STATE}/paused"),
-        "stopped": next((each.partition(": ")[2] for each in stops if each.startswith(f"{code}: ")), None),
+        "stopped": next((each.why for each in stops if each.station == code), None),
         "holding_off": [
             f"until {timestamp(hold['until'])}: {hold['reason']}"
             for hold in holds
@@ -103,7 +120,7 @@ def _held_families(project: Project, folder: str, ready: list[str]) -> list[Json
 
 
 def line_health(
-    project: Project, outlines: Sequence[Outline], line: str, gathering: Sequence[str] = (), stops: Sequence[str] = ()
+    project: Project, outlines: Sequence[Outline], line: str, gathering: Sequence[str], stops: Sequence[Problem]
 ) -> Json:
     """`gathering` are the codes of the stations that gather by parent, and `stops` the `stoppages`."""
     codes = listing.stations_of(project, outlines, line)
@@ -112,10 +129,11 @@ def line_health(
     archived = records_with(project.stations_dir / names.LINEAGE, b'"archived"')
     totals["finished"] += sum(each.get("fate") == "archived" and each.get("station") in codes for each in archived)
     full = disk.is_nearly_full(project.temp)
+    stopped = {each.stoppage for each in stops if each.station in codes}
     troubles = {
         "disk full": full,
         "paused": any(station["paused"] for station in stations),
-        **{why: any((each["stopped"] or "").startswith(why) for each in stations) for why in (CANNOT_RUN, RUN_FAILED)},
+        **{why: why in stopped for why in (CANNOT_RUN, RUN_FAILED)},
         "intake problem": any(station["intake_problems"] for station in stations),
         "failures": totals["stuck"],
     }
@@ -155,22 +173,22 @@ def notes(station: Json) -> list[str]:
     return [f"{code}: {text}." for text in found]
 
 
-def worker_problems(floor: "Floor") -> list[str]:
+def worker_problems(floor: "Floor") -> list[Problem]:
     """What only a running worker knows."""
-    found = [f"Work is paused: {floor.committer.problem}."] if floor.committer.problem else []
+    found = [Problem(None, f"Work is paused: {floor.committer.problem}.")] if floor.committer.problem else []
     crew = floor.crew  # a reload replaces it
     for code, plan in crew.plans.items():
         driver = floor.driver(code)
         if not crew.definitions.stations[code].is_enabled:
             continue
         if plan.problem:
-            found.append(f"{code}: {CANNOT_RUN}: {plan.problem}")
+            found.append(Problem(code, plan.problem, CANNOT_RUN))
         elif driver.last_error and not driver.out_of_room:
-            found.append(f"{code}: {RUN_FAILED}: {cut(driver.last_error, 400)}")
+            found.append(Problem(code, cut(driver.last_error, 400), RUN_FAILED))
         if driver.out_of_room:
-            found.append(f"{code}: the disk is full. Work resumes when there is room.")
+            found.append(Problem(code, "the disk is full. Work resumes when there is room."))
         if driver.input.hold_until > time.time():
-            found.append(f"{code}: holds off until {timestamp(driver.input.hold_until)}: {driver.hold_reason}.")
+            found.append(Problem(code, f"holds off until {timestamp(driver.input.hold_until)}: {driver.hold_reason}."))
     if problem := getattr(floor.reporter, "problem", None):
-        found.append(f"The orchestrator is not hearing from the worker: {problem}")
+        found.append(Problem(None, f"The orchestrator is not hearing from the worker: {problem}"))
     return found

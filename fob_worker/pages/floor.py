@@ -30,7 +30,7 @@ def overview(monitor: Monitor, visit: Visit) -> Response:
     monitor.note_runs()
     crew, outlines = floor.crew, monitor.outlines
     oldest, onward, before = monitor.oldest(stocks), health.onward_bins(outlines), feeders(outlines)
-    problems = health.worker_problems(floor)
+    problems = list(map(str, health.worker_problems(floor)))
     problems += [f"{bin} cannot be counted: {each.problem}" for bin, each in stocks.items() if each.problem]
     cards: dict[str, dict[str, Any]] = {}
     for code in monitor.codes:
