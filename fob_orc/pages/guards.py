@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from fob_orc.errors import Refused, forbidden
 
 HOSTS_VARIABLE = "FOB_DASHBOARD_HOSTS"
+_ADD_IT = f"add that name to {HOSTS_VARIABLE}, and restart"
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -38,16 +39,17 @@ def check_host(authority: str, known: Collection[str]) -> None:
         try:
             ipaddress.ip_address(host)
         except ValueError:
-            message = f"This dashboard does not answer to the name {host[:80]!r}. Add it to {HOSTS_VARIABLE}."
+            message = f"This dashboard does not answer to the name {host[:80]!r}. If it should, {_ADD_IT}."
             raise Refused(400, "FOREIGN_HOST", message) from None
 
 
 def check_origin(headers: Mapping[str, str], proxied: Collection[str]) -> None:
     """A proxy may have changed the Host header, so the names in `proxied` are our own too."""
     origin = headers.get("origin", headers["host"]).rpartition("://")[2]
-    own = origin == headers["host"] or _host(origin) in proxied
-    if not own or headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+    if headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         raise forbidden("This request came from another site, so nothing was done.")
+    if origin != headers["host"] and (host := _host(origin)) not in proxied:
+        raise forbidden(f"This request came from {host[:80]!r}, so nothing was done. If that is your proxy, {_ADD_IT}.")
 
 
 def local_path(text: str) -> str:

@@ -89,7 +89,7 @@ def counted(count: int, noun: str) -> str:
 def started_by(record: WorkRecord) -> str:
     triggers = {"watch": "New work", "wait": "A wait's end", "schedule": "Schedule"}
     by_the_worker = (record["performed_by"] or "").partition("/")[0] in ("", record["location"])
-    return triggers.get(record["trigger"]) or ("A command" if by_the_worker else str(record["performed_by"]))
+    return triggers.get(record["trigger"]) or ("Command" if by_the_worker else str(record["performed_by"]))
 
 
 def took(record: WorkRecord) -> str:

@@ -60,15 +60,16 @@ def _stage_columns(graph: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
 
 def several(monitor: Monitor, visit: Visit) -> Response:
     project, sought = monitor.floor.project, unicodedata.normalize("NFC", visit["q"].strip())
+    live = (*LIVE, DISMISSED) if sought else LIVE
     if visit["bin"]:
         addresses = [Bin.parse(visit["bin"])._replace(sub="")]
         if addresses[0].station not in monitor.codes:
             raise not_found(f"There is no station {addresses[0].station}.")
     else:
-        addresses = [Bin(code, name) for code in monitor.codes for name in (*LIVE, *[DISMISSED] * bool(sought))]
+        addresses = [Bin(code, name) for code in monitor.codes for name in live]
     start, counting = (visit.page - 1) * ROWS, False
     if sought and visit["inside"]:
-        places, _ = listing.select(project, monitor.outlines, bin=visit["bin"] or None, grep=sought)
+        places, _ = listing.select(project, monitor.outlines, bin=visit["bin"] or None, grep=sought, bins=live)
         total, places = len(places), places[start : start + ROWS]
     else:
         readings = [monitor.stock(address, named=True) for address in addresses]
@@ -112,12 +113,15 @@ def story_of(monitor: Monitor, visit: Visit) -> dict[str, Any]:
     return found
 
 
+def _rank(name: str) -> tuple[bool, ...]:
+    """An image beside a PDF is usually the sender's logo."""
+    extension = os.path.splitext(name)[1].lower()
+    return name in names.RESERVED, extension != ".pdf", extension not in (".png", ".jpg", ".jpeg")
+
+
 def documents(found: dict[str, Any], visit: Visit) -> dict[str, Any]:
     """A workpiece's files with its own first, and a preview of the chosen one, or else of the likeliest."""
-    kinds = (".pdf", ".png", ".jpg", ".jpeg")
-    files = sorted(
-        found["files"], key=lambda file: (file["name"] in names.RESERVED, not file["name"].lower().endswith(kinds))
-    )
+    files = sorted(found["files"], key=lambda file: _rank(file["name"]))
     chosen = next((file for file in files if file["name"] == visit["file"]), files[0] if files else None)
     preview = None
     if chosen and (opened := _open(found["folder"], chosen["name"])):

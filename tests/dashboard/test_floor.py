@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fob_worker.monitoring import stock
 from fob_worker.monitoring.readings import Readings
+from fob_worker.pages.workpieces import documents
 from lib_worker.bins import census
 from lib_worker.layout import Bin
 from lib_worker.project import Project
@@ -33,6 +34,7 @@ def test_a_bulk_action_takes_exactly_the_group_that_was_shown(site, visitor):
     assert (site.bin("L1/failed"), site.bin("L1/dismissed")) == (["A3"], ["B1"])
     assert "paid by hand" in owner.get(owner.find("/workpieces?q=b1", r"/workpiece\?")).text
     assert "id=A3" in owner.find("/workpieces?q=order+20&inside=1", r"/workpiece\?")
+    assert "id=B1" in owner.get("/workpieces?q=the+bank&inside=1").text
     site.audit()
 
 
@@ -52,6 +54,12 @@ def test_an_approver_sees_what_earlier_steps_of_the_station_made(site, visitor):
     owner = visitor(link_of(site.start()))
     site.drop("order.txt", "an order")
     assert "drafted here" in owner.get(owner.find("/approvals", "/approvals/review")).text
+
+
+def test_a_message_opens_at_its_pdf_and_not_at_the_senders_logo():
+    given = ["attachments/image001.png", "attachments/invoice.PDF", "log.jsonl", "message.eml"]
+    shown = documents({"folder": "nowhere", "files": [{"name": name} for name in given]}, {"file": ""})
+    assert [file["name"] for file in shown["files"]] == [given[1], given[0], given[3], given[2]]
 
 
 def test_an_action_in_doubt_is_not_repeated_in_bulk_and_is_settled_on_its_own_page(site, visitor):
