@@ -1,6 +1,7 @@
 """A typed client for the HTTP API, with the same calls as `fob_orc.rules.Orchestrator`."""
 
 import builtins
+import contextlib
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, cast
@@ -10,6 +11,7 @@ import httpx
 
 from fob_orc.errors import Refused, Unavailable, not_found
 from fob_orc.profiles import Remote
+from fob_orc.sendable import encoded
 from fob_orc.shapes import (
     Change,
     Event,
@@ -26,7 +28,6 @@ from fob_orc.shapes import (
     Tag,
     WorkRecord,
 )
-from lib_worker import jsonio
 from lib_worker.reports import RunReport
 
 _CONNECT_SECONDS = 5
@@ -102,15 +103,16 @@ class _Resource:
             "/".join([self._path, *(quote(part, safe="", errors="replace") for part in parts)]),
             seconds,
             params={key: _encodable(value) for key, value in query.items() if value},
-            content=None if body is None else jsonio.encode(body),
+            content=None if body is None else encoded(body, "The request"),
             headers=self._headers | {"content-type": "application/json"},
         )
 
     def json(self, method: str, *parts: str, **options: Any) -> Any:
-        try:
-            return self.send(method, *parts, **options).json()
-        except ValueError:
-            raise Unavailable(f"{self._client.remote.url} did not answer in JSON. Check the address.") from None
+        response = self.send(method, *parts, **options)
+        with contextlib.suppress(ValueError):
+            if isinstance(answer := response.json(), dict) and "data" in answer:
+                return answer
+        raise Unavailable(f"{self._client.remote.url} did not answer as an orchestrator does. Check the address.")
 
     def data(self, method: str, *parts: str, **options: Any) -> Any:
         return self.json(method, *parts, **options)["data"]

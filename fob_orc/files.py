@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from fob_orc import limits
 from fob_orc.differences import differing
+from fob_orc.sendable import check_sendable
 from fob_orc.shapes import Json
 from lib_worker import jsonio
 from lib_worker.definitions import Definitions, Line, Station, parse
@@ -25,7 +25,7 @@ class Files:
         self.stations = {code: one.model_dump(exclude_unset=True) for code, one in self.definitions.stations.items()}
         self._sources = {"line": written, "station": self.definitions.files}
         for code, station in self.stations.items():
-            _check_sendable(station, self.definitions.source(code))
+            check_sendable(station, self.definitions.source(code))
 
     def pick(self, kind: str, name: str) -> Json:
         """By code, id or file name."""
@@ -43,15 +43,6 @@ class Files:
         kind, _, code = message.partition(":")[0].partition(" ")
         file = self._sources.get(kind, {}).get(code)
         return message.replace(f"{kind} {code}", file, 1) if file else message
-
-
-def _check_sendable(station: Json, source: str) -> None:
-    if limits.deeper_than(station, limits.OUTPUT_NESTING):
-        raise DefinitionError(f"{source}: nested more than {limits.OUTPUT_NESTING} deep. Flatten the config.")
-    try:
-        jsonio.encode(station)
-    except ValueError:
-        raise DefinitionError(f"{source}: NaN and Infinity are not JSON. Write a number, or text.") from None
 
 
 def pull(project: Project, kind: str, pushed: Iterable[Json]) -> list[Json]:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from fob_orc.differences import differing
 from fob_orc.errors import conflict, invalid, not_found
-from fob_orc.rules import tags
+from fob_orc.rules import cancelling, tags, ticks
 from fob_orc.rules.base import ID, check_name, iso, new_id
 from fob_orc.shapes import Json
 from fob_orc.store.bell import EVERYONE
@@ -93,6 +93,12 @@ class Catalog:
         query = sa.select(column).where(sa.func.lower(column) == code.lower(), column.table.c.id != own_id)
         if twin := self.connection.scalar(query):
             raise conflict(f"The code {twin!r} is taken. Use another, or update the one that has it.")
+        # An id and a code are both addresses, so neither may be the other of something else.
+        ids = column.table.c.id
+        if self.connection.scalar(sa.select(ids).where(ids == code, ids != own_id)):
+            raise conflict(f"The code {code!r} is taken, as another's id. Use another code.")
+        if self.connection.scalar(sa.select(ids).where(column == own_id, ids != own_id)):
+            raise conflict(f"The id {own_id!r} is taken, as another's code. Use another id, or leave it out.")
 
     def _store(self, table: sa.Table, id: str, values: Json, new: bool) -> None:
         self.changed = True
@@ -136,6 +142,9 @@ class Catalog:
                 self._renamed[old.short_code] = station.short_code
             if any(key in fields for key in _SCHEDULE):
                 values["scheduled_through"] = self.now  # a new schedule has missed nothing
+                if old and not ticks.scheduled(definition):
+                    owed = cancelling.waiting(id, "schedule")
+                    cancelling.cancel_all(self.connection, owed, "The schedule was switched off.", self.now)
             self._store(stations, id, values, new=not old)
         if "tags" in station.model_fields_set:
             wanted = sorted({check_name(f"station {station.short_code}: tags", name) for name in station.tags})
@@ -148,6 +157,9 @@ class Catalog:
         if (station.archived_at is not None, station.file_gone) != (archived, file_gone):
             values = {"archived_at": self.now if archived else None, "file_gone": file_gone}
             self._store(stations, station.id, values | {"scheduled_through": self.now}, new=False)
+        if archived:
+            reason = "The station's file is gone." if file_gone else "The station was archived."
+            cancelling.cancel_all(self.connection, cancelling.waiting(station.id), reason, self.now)
 
     def settle(self) -> None:
         """Bring what refers to the changed definitions into line, and tell the workers."""

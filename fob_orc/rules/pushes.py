@@ -6,7 +6,6 @@ from typing import Any, Literal
 from fob_orc.errors import invalid
 from fob_orc.rules.base import ID, Rules
 from fob_orc.rules.catalog import STATIONS, Catalog, editing, parsed
-from fob_orc.rules.runs import cancel_waiting
 from fob_orc.shapes import Change, Json
 from fob_orc.store import schema
 from fob_orc.store.records import Row
@@ -42,7 +41,6 @@ class Pushes(Rules):
             for row in catalog.connection.execute(STATIONS).all():
                 if row.short_code not in definitions.stations and row.archived_at is None:
                     catalog.set_archived(row, True, file_gone=True)
-                    cancel_waiting(catalog.connection, row.id, "The station's file is gone.", catalog.now)
 
 
 def _save(catalog: Catalog, lines: Sequence[Line], stations: Sequence[Station]) -> list[Change]:
@@ -70,13 +68,15 @@ def _pair(new: Sequence[Any], stored: Sequence[Row], key: str) -> list[tuple[Any
     by_code = {getattr(row, key).lower(): row for row in stored}
     renamed = {row.id: row for code, row in by_code.items() if code not in codes}
     taken = {row.id for row in stored}
+    all_codes = {getattr(each, key) for each in (*new, *stored)}
     pairs = []
     for definition in new:
         old = by_code.get(getattr(definition, key).lower())
         if not old and definition.id in renamed:
             old = renamed.pop(definition.id)
         # A file made by copying another brings that one's id along.
-        if definition.id in taken or not ID.fullmatch(definition.id or ""):
+        anothers = definition.id in taken or (definition.id in all_codes and definition.id != getattr(definition, key))
+        if anothers or not ID.fullmatch(definition.id or ""):
             definition = definition.model_copy(update={"id": None})
         taken.add(definition.id)
         pairs.append((definition, old))

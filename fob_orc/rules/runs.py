@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from fob_orc import limits
 from fob_orc.errors import Refused, conflict, forbidden, invalid
-from fob_orc.rules import ticks
+from fob_orc.rules import cancelling, ticks
 from fob_orc.rules.base import Rules, new_id
 from fob_orc.rules.catalog import STATIONS, definition_of, find_station
 from fob_orc.rules.records import find_record, record_views
+from fob_orc.sendable import check_sendable
 from fob_orc.shapes import Identity, Json, WorkRecord
 from fob_orc.store import records as store
 from fob_orc.store.database import announce
@@ -67,7 +68,7 @@ class Runs(Rules):
             if row.status in ("completed", "failed"):
                 raise conflict(f"Work record {record} has already {row.status}.", "ALREADY_FINISHED")
             if row.status != "cancelled":
-                _cancel(connection, row, self._clock(), {"cancelled_by": (by or local_user())["name"]})
+                cancelling.cancel(connection, row, self._clock(), {"cancelled_by": (by or local_user())["name"]})
             return record_views(connection, [row.seq])[0]
 
     def schedules(self) -> list[Row]:
@@ -88,7 +89,9 @@ class Runs(Rules):
                 return
             connection.execute(stations.update().where(stations.c.id == row.id).values(scheduled_through=now))
             values: Json = {"id": new_id(), "trigger": "schedule", "performed_by": "schedule"}
-            if waiting := connection.execute(_waiting(row.id).where(records.c.trigger == "schedule")).first():
+            # A run that was left behind when the line moved may never start.
+            here = cancelling.waiting(row.id, "schedule").where(records.c.location == row.location)
+            if waiting := connection.execute(here).first():
                 # One waiting run stands for every tick since, so a slow station builds no backlog.
                 store.change(connection, [(waiting, {"missed_ticks": waiting.missed_ticks + due.ticks})])
             elif due.run:
@@ -101,22 +104,6 @@ def skipped(missed: int, now: float) -> Json:
     """What the record of ticks that were not run says."""
     error = f"Skipped {missed} missed tick(s), since schedule_missed is 'skip'."
     return {"status": "cancelled", "open_at": None, "missed_ticks": missed, "completed_at": now, "error": error}
-
-
-def cancel_waiting(connection: sa.Connection, station_id: str, reason: str, now: float) -> None:
-    for row in connection.execute(_waiting(station_id)).all():
-        _cancel(connection, row, now, {"error": reason})
-
-
-def _waiting(station_id: str) -> sa.Select[Any]:
-    return records.select().where(records.c.station_id == station_id, records.c.status == "pending")
-
-
-def _cancel(connection: sa.Connection, row: Row, now: float, values: Json) -> None:
-    with_a_worker = row.claimed_at is not None or row.status == "running"
-    ended = {"status": "cancelled", "cancelled_at": now, "completed_at": now}
-    store.change(connection, [(row, values | ended | {"open_at": row.open_at if with_a_worker else None})])
-    announce(connection, row.location)
 
 
 def _add(connection: sa.Connection, station: Row, now: float, values: Json) -> None:
@@ -137,8 +124,7 @@ def _check_runnable(station: Row, overrides: Mapping[str, Any], by: Identity) ->
         raise conflict(f"Station {code} is archived. Run `fob-orc stations unarchive {code}` first.", "ARCHIVED")
     if not definition["is_enabled"]:
         raise conflict(f"Station {code} is disabled. Set is_enabled to true, and push it.", "DISABLED")
-    if limits.deeper_than(overrides, limits.OUTPUT_NESTING):
-        raise invalid(f"step_overrides: nested more than {limits.OUTPUT_NESTING} deep.")
+    check_sendable(overrides, "step_overrides", limits.OUTPUT_BYTES)
     taken = {key for step in definition["steps"] for key in step["config"]} | set(definition["overridable"])
     for key in overrides:
         if key not in taken:

@@ -9,7 +9,6 @@ from fob_orc.errors import conflict
 from fob_orc.rules import tags
 from fob_orc.rules.base import Rules
 from fob_orc.rules.catalog import STATIONS, definition_of, editing, find_station, parsed, station_view
-from fob_orc.rules.runs import cancel_waiting
 from fob_orc.shapes import Json, Page, Tag, page_of
 from fob_orc.store import records
 from fob_orc.store.schema import lines, station_tags, stations
@@ -70,7 +69,6 @@ class Stations(Rules):
         with editing(self._database, self._clock()) as catalog:
             row = find_station(catalog.connection, station)
             catalog.set_archived(row, True)
-            cancel_waiting(catalog.connection, row.id, "The station was archived.", catalog.now)
             return _view(catalog.connection, row.id)
 
     def unarchive(self, station: str) -> Json:

@@ -64,6 +64,15 @@ def test_a_copied_file_with_the_same_id_is_a_new_station_and_a_renamed_one_is_no
     assert codes(orc.stations.list()) == ["L2", "L3"]
 
 
+def test_one_stations_id_is_never_anothers_code(orc):
+    orc.definitions.push([], [station("L0", id="L1"), station("L1", id="L1")])
+    assert orc.records.get(orc.runs.trigger("L1"))["station"] == "L1"
+    orc.stations.update("L1", {"short_code": "L2"})
+    for clash in station("L1"), station("L3", id="L0"):
+        with pytest.raises(Refused, match="is taken"):
+            orc.stations.create(clash)
+
+
 def test_history_stands_in_the_way_of_deleting(orc):
     orc.stations.create(station("L1"))
     waiting = orc.runs.trigger("L1")

@@ -5,6 +5,7 @@ import pytest
 
 from fob_orc import limits
 from fob_orc.errors import Refused
+from lib_worker.errors import FobError
 from lib_worker.reports import timestamp
 from tests.orchestrator.rig import client, report, station
 
@@ -101,6 +102,13 @@ def test_overrides_must_be_taken_and_allowed(orc, rules, url):
         with pytest.raises(Refused, match="Only an admin"):
             operator.runs.trigger("L1", {"limit": 1})
         assert orc.records.get(operator.runs.trigger("L1", {"batch_size": 1}))["performed_by"] == "olga"
+
+
+def test_overrides_that_could_not_be_sent_on_are_refused(orc, rules):
+    for either, value in itertools.product((orc, rules), ([float("inf")], "x" * limits.OUTPUT_BYTES)):
+        with pytest.raises(FobError, match=r"Infinity|256 KB"):
+            either.runs.trigger("L1", {"limit": value})
+    assert ids(orc) == ([], 0)
 
 
 def test_an_idempotency_key_makes_a_repeat_harmless(orc):

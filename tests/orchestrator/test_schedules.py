@@ -99,6 +99,28 @@ def test_a_schedule_owes_nothing_for_the_time_it_was_off(rules, clock, hourly):
     assert runs(rules) == []
 
 
+def test_switching_a_schedule_off_calls_off_its_waiting_run(rules, clock, hourly):
+    id = hourly()
+    clock.now += HOUR
+    rules.runs.tick(id)
+    rules.runs.trigger("L1")
+    rules.definitions.push([], [station("L1", schedule_cron="@hourly", schedule_enabled=False)])
+    assert runs(rules) == [("pending", 0), ("cancelled", 0)]
+
+
+def test_a_run_left_with_a_dead_worker_does_not_swallow_the_ticks_of_a_moved_line(rules, clock, hourly):
+    id = hourly()
+    clock.now += HOUR
+    rules.runs.tick(id)
+    rules.worker("local").open_session(hello("s1"))
+    rules.worker("local").poll(heartbeat())
+    rules.lines.update("L", {"location": "spare"})
+    clock.now += HOUR
+    rules.runs.tick(id)
+    rules.worker("spare").open_session(hello("s2", "other"))
+    assert len(rules.worker("spare").poll(heartbeat("s2"))["run"]) == 1
+
+
 def test_replicas_make_one_run_of_a_tick(rules, database, clock, hourly):
     id = hourly()
     clock.now += HOUR
