@@ -26,7 +26,7 @@ def checked(url: str, api_key: str, api_secret: str, profile: str | None = None)
     source = f"Profile {profile!r}" if profile else "ORCHESTRATOR_URL"
     try:
         parts = urlsplit(url.strip())
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc
     except ValueError:
         sound = False
     if not sound:
@@ -91,7 +91,7 @@ class Profiles:
     def remove(self, name: str) -> None:
         self._entry(name)
         del self.entries[name]
-        self._save(next(iter(self.entries), None) if self.current == name else self.current)
+        self._save(None if self.current == name else self.current)  # the next one along may be production
 
     def _save(self, current: str | None) -> None:
         self.current = current

@@ -129,7 +129,8 @@ def edit(id: str, add_tag: tags.Names = None, remove_tag: tags.Names = None, as_
     if not add_tag and not remove_tag:
         raise DefinitionError("Give --add-tag or --remove-tag.")
     with target.connect() as orc:
-        orc.records.set_tags(id, tags.edited(orc, orc.records.get_tags(id), add_tag, remove_tag))
+        names = tags.edited(orc.records.get(id)["tags"], add_tag, remove_tag)
+        orc.records.set_tags(id, tags.ids_for(orc, names))
         record = orc.records.get(id)
     report(record, as_json, f"Work record {id}, tags: {', '.join(record['tags']) or 'none'}.")
 

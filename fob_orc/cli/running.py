@@ -28,7 +28,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Ask the station's worker for a run. Other --key=value flags override step config for this run."""
-    flags, where = overrides.from_flags(context.args), target.find()
+    station, flags = overrides.split_flags([station, *context.args])
+    where = target.find()
     with target.connect(where) as orc:
         found = _station(orc, where, station)
         code = found["short_code"]

@@ -127,12 +127,10 @@ def edit(
         raise DefinitionError("Give --short-code, --add-tag or --remove-tag.")
     where = target.find()
     with target.connect(where) as orc:
-        id = orc.stations.get(station)["id"]
-        if short_code is not None:
-            orc.stations.update(id, {"short_code": short_code})
-        if add_tag or remove_tag:
-            orc.stations.set_tags(id, tags.edited(orc, orc.stations.get_tags(id), add_tag, remove_tag))
-        found = orc.stations.get(id)
+        old = orc.stations.get(station)
+        code = old["short_code"] if short_code is None else short_code
+        names = tags.edited(old["tags"], add_tag, remove_tag)
+        found = orc.stations.update(old["id"], {"short_code": code, "tags": names})
     report(found, as_json, f"Station {found['short_code']}, tags: {', '.join(found['tags']) or 'none'}.")
     if isinstance(where, Project):
         terminal.warn("The worker pushes this project's files by itself. To keep the change, run `fob-orc pull`.")

@@ -25,11 +25,14 @@ _COLUMNS: Columns[Tag] = {
 }
 
 
-def edited(orc: "Orchestrator | Client", now: list[Tag], add: list[str] | None, remove: list[str] | None) -> list[str]:
-    """The tag ids after adding and removing these names. A new name becomes a tag."""
+def edited(names: list[str], add: list[str] | None, remove: list[str] | None) -> list[str]:
+    return sorted(set(names).union(add or ()).difference(remove or ()))
+
+
+def ids_for(orc: "Orchestrator | Client", names: list[str]) -> list[str]:
+    """A new name becomes a tag."""
     ids = {tag["name"]: tag["id"] for tag in every(orc.tags.list)}
-    wanted = {tag["name"] for tag in now}.union(add or ()).difference(remove or ())
-    return [ids.get(name) or orc.tags.create({"name": name})["id"] for name in sorted(wanted)]
+    return [ids.get(name) or orc.tags.create({"name": name})["id"] for name in names]
 
 
 def _find(orc: "Orchestrator | Client", name: str) -> Tag:

@@ -25,13 +25,15 @@ class Keys(Rules):
         """The only time that the secret is known."""
         if role not in get_args(Role):
             raise invalid(f"role: {role!r} is not one of {', '.join(get_args(Role))}.")
+        if "/" in check_name("name", name) or not name.strip("."):
+            raise invalid("name: a key is revoked by its name in a URL, so it cannot hold '/' or be only dots.")
         if role == "worker":
             location = check_name("location", location or "local")
         elif location:
             raise invalid("location: only a worker's key is tied to a location. Leave it out.")
         api_key, secret = "fk_" + secrets.token_hex(10), "fs_" + secrets.token_hex(32)
         with self._database.write() as connection:
-            if connection.execute(_IN_FORCE.where(keys.c.name == check_name("name", name))).first():
+            if connection.execute(_IN_FORCE.where(keys.c.name == name)).first():
                 raise conflict(f"There is already a key named {name!r}. Use another name, or revoke that key first.")
             values = {"name": name, "role": role, "location": location, "created_at": self._clock()}
             connection.execute(keys.insert().values(api_key=api_key, secret_hash=secret_hash(secret), **values))

@@ -5,6 +5,7 @@ after the lock sees all earlier holders' work, so the rules can read and then wr
 """
 
 import contextlib
+import re
 import threading
 import time
 import zlib
@@ -25,11 +26,14 @@ _version = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", s
 
 def database_url(address: str | Path) -> sa.URL:
     """From a file's path, `sqlite:///path` or `postgresql://…`."""
-    if isinstance(address, Path) or "://" not in address:
+    # A mistyped connection string must not become a file's name, which is printed with its password.
+    if isinstance(address, Path) or not re.search(r"://|^postgres(ql)?:|\b(host|dbname|password)=", address):
         return sa.URL.create("sqlite", database=str(Path(address).expanduser().absolute()))
     with contextlib.suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(address)
         if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+            if "@" in (url.host or ""):
+                raise DefinitionError("--database: write an '@' in the password as %40.")
             return url.set(drivername="postgresql+psycopg")
         if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
             return database_url(Path(str(url.database)))

@@ -2,9 +2,13 @@ import os
 import re
 import subprocess
 
+import httpx
+import pytest
+
 from fob_orc import limits
+from fob_orc.errors import Unavailable
 from tests.orchestrator.conftest import only_postgres, only_sqlite
-from tests.orchestrator.rig import hello, report, station
+from tests.orchestrator.rig import client, hello, report, station
 from tests.support import BIN
 
 
@@ -81,6 +85,7 @@ def test_bad_input_gets_the_error_envelope(http, rules):
         ("PUT", "stations/L1", b'{"schedule_timezone": "Europe"}', 400),
         ("PUT", "stations/L1/tags", b'{"tags": [""]}', 400),
         ("POST", "tags", b'{"name": "\\ud800"}', 400),
+        ("POST", "keys", b'{"name": "ci/deploy", "role": "viewer"}', 400),
         ("GET", "stations/%00", None, 404),
         ("GET", "work-records?limit=501", None, 400),
         ("GET", "work-records?page=99999999999999999999", None, 400),
@@ -105,3 +110,11 @@ def test_seeded_schemathesis_finds_no_server_error(http, rules, url, admin_key, 
     command = [BIN / "schemathesis", "run", "openapi.json", "--url", url, "--exclude-tag=processes", *options, *headers]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_client_names_an_address_that_is_some_other_service():
+    with client("http://127.0.0.1:1", {"api_key": "k", "api_secret": "s"}) as orc:
+        orc._http.close()
+        orc._http = httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(200, json={"ok": 1})))
+        with pytest.raises(Unavailable, match="Check the address"):
+            orc.whoami()

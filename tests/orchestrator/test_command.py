@@ -64,7 +64,7 @@ def test_a_day_with_a_running_daemon(either, clock):
     site.write(".orchestrator/scenarios/stations/L1/high.json", {"limit": 70})
     record = ask(site, "stations", "run", "L1", "--wait", "--scenario", "high")
     assert (record["status"], record["step_outputs"]) == ("completed", {"count": {"limit": 70}})
-    assert "below zero" in site.orc("stations", "run", "L1", "--wait", "--limit=-1", code=1).stderr
+    assert "below zero" in site.orc("stations", "run", "--limit=-1", "L1", "--wait", code=1).stderr
 
     lingering = ask(site, "stations", "run", "L2")["work_record_id"]
     until((site.root / "lingering").exists)
@@ -119,6 +119,13 @@ def test_one_bad_file_stops_a_push_and_is_named(remote, rules):
     assert rules.stations.list()["data"] == rules.lines.list()["data"] == []
 
 
+def test_an_edit_changes_all_or_nothing(remote, rules):
+    rules.stations.create(rig.station("L1", tags=["old"]))
+    remote.orc("stations", "edit", "L1", "--short-code", "L2", "--add-tag", " spaced", code=2)
+    edited = ask(remote, "stations", "edit", "L1", "--short-code", "L3", "--add-tag", "new", "--remove-tag", "old")
+    assert (edited["short_code"], edited["tags"]) == ("L3", ["new"])
+
+
 def test_profiles_are_private_and_rule_inside_a_project_only_when_named(site, url, admin_key, rules):
     options = "--api-url", url, "--api-key", admin_key["api_key"], "--api-secret", admin_key["api_secret"]
     file = site.write(".profiles/config.yml", "orgs: {}\n")
@@ -132,6 +139,9 @@ def test_profiles_are_private_and_rule_inside_a_project_only_when_named(site, ur
     assert rules.stations.list()["data"] == []
     assert url in site.orc("push", "--profile", "prod").stdout
     assert ask(site, "-C", site.root.parent, "status")["stations"] == 1
+    site.orc("config", "profiles", "add", "other", *options)
+    site.orc("config", "profiles", "remove", "prod", "--yes")
+    assert [profile["current"] for profile in ask(site, "config", "profiles", "list")] == [False]
 
 
 def test_a_first_key_opens_a_server_which_stops_on_sigterm(site, database, serve):

@@ -42,6 +42,13 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
         Orchestrator(tmp_path / "notes.txt")
 
 
+@pytest.mark.parametrize("address", ["postgresql://u:a@hunter2@db/x", "postgres:/u:hunter2@db", "password=hunter2"])
+def test_a_mistyped_address_is_refused_without_its_password(address):
+    with pytest.raises(FobError, match="--database") as refusal:
+        database_url(address)
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_sixteen_writers_start_on_an_empty_database_and_none_is_locked_out(database):
     def write(number):
         with Orchestrator(database) as rules:
