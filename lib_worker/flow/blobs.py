@@ -22,7 +22,7 @@ def read(path: Path) -> Iterator[Any]:
             yield from _zip_entries(path)
         else:
             yield from (line.rstrip("\r\n") for line in saved_text.lines(path, None) if line.strip())
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise FobError(f"{path.name}: {error}") from None
     except RecursionError:
         raise FobError(f"{path.name}: an entry is nested too deeply") from None

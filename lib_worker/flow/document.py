@@ -68,6 +68,8 @@ def _parse(content: bytes, shown: str) -> Document:
             return Document(shown, root and _data(root, yaml.constructor, shown), root)
     except ReaderError:
         raise _mistake(shown, None, "the file is not UTF-8 text. Save it as UTF-8") from None
+    except (AssertionError, OverflowError, ValueError) as error:  # the parser's, for a bad %YAML line or \U escape
+        raise _mistake(shown, None, f"not valid YAML: {error}") from None
     except MarkedYAMLError as error:
         message = f"not valid YAML: {error.problem}"
         if "flow" in (error.context or "") and "'{'" in message:

@@ -15,6 +15,7 @@ from lib_worker.flow.outcome import Outcome
 from lib_worker.flow.pool import Pool
 from lib_worker.flow.scheduler import Scheduler
 from lib_worker.flow.stages import FlowRun, Setting
+from lib_worker.outcomes import InDoubt
 from lib_worker.steps import Step
 from lib_worker.workpiece import Workpiece
 
@@ -50,6 +51,8 @@ def run(
     history = History(ctx.state_dir, ctx.checkpoint)
     if workpiece and history.resumed and rollback.is_from_last_pass(ctx, workpiece):
         history.begin_again()
+    if not workpiece:
+        history.forget_changed_blobs()
     if not history.past.beginning:
         rollback.clear_other_jobs(history, ctx)
         about = {"id": ctx.work_record.id, "station": ctx.station, "workpiece": workpiece and workpiece.id}
@@ -61,7 +64,12 @@ def run(
         scheduler = Scheduler(pool, history, ctx, workpiece, given, watch)
         root = FlowRun(flow, given, Setting(scheduler, beginning["run"], blobs))
         root.advance()
-        scheduler.run(patience)
+        try:
+            scheduler.run(patience)
+        except InDoubt:
+            history.redo(root.failure(Outcome("in doubt")).redo)
+            history.commit()
+            raise
     assert root.outcome
     if root.outcome.status == "failed":
         history.redo(root.outcome.redo)

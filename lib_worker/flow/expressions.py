@@ -3,7 +3,7 @@
 import ast
 import functools
 import json
-import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ MAX_DEPTH = 50
 ROOTS = ("input", "run", "item", "stages")
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _SYNTAX = (
-    *(ast.Name, ast.Load, ast.Constant, ast.List, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.IfExp),
+    *(ast.Name, ast.Load, ast.List, ast.Attribute, ast.Subscript, ast.Slice, ast.Call, ast.IfExp),
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd),
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
@@ -44,11 +44,24 @@ def _field(value: Any, name: Any) -> Any:
     return value[name]
 
 
+def _finite(value: Any) -> Any:
+    if isinstance(value, int | float) and not abs(value) <= sys.float_info.max:
+        raise ValueError("the number is too large")
+    return value
+
+
 class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
     def _eval(self, node: ast.AST) -> Any:
         # The library searches each result for modules and functions. Ours are JSON, and the search would make
         # every item of a list pay for the length of the list.
         return self.nodes[type(node)](node)
+
+    def _eval_binop(self, node: ast.BinOp) -> Any:
+        left, right = self._eval(node.left), self._eval(node.right)
+        # A table's cells are text, of which Python would make "12" * 2 into "1212".
+        if not isinstance(node.op, ast.Add) and not all(isinstance(side, int | float) for side in (left, right)):
+            raise ValueError(f"it needs two numbers, not {kind_of(left)} and {kind_of(right)}. Convert in a script")
+        return _finite(self.operators[type(node.op)](left, right))
 
     def _eval_name(self, node: ast.Name) -> Any:
         return _CONSTANTS[node.id] if node.id in _CONSTANTS else self.names[node.id]
@@ -92,6 +105,8 @@ def _reads(node: ast.AST, depth: int = 0) -> Iterator[tuple[str, ...]]:
             raise ValueError("the only function is len(x). Do anything more in a script")
         case ast.Constant(value=value) if not isinstance(value, str | int | float | None):
             raise ValueError(f"{value!r} is not a JSON value")
+        case ast.Constant(value=value):
+            _finite(value)
         case _ if isinstance(node, _SYNTAX):
             for child in ast.iter_child_nodes(node):
                 yield from _reads(child, depth + 1 + len(fields))
@@ -125,10 +140,7 @@ class Expression:
         evaluator = _local.evaluator
         evaluator.names = names
         try:
-            value = evaluator.eval(self.source, self.tree)
-            if isinstance(value, float) and not math.isfinite(value):
-                raise ValueError("the number is too large")
-            return value
+            return evaluator.eval(self.source, self.tree)
         except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise ExpressionError(f"${{{self.source}}}: {error}") from None
         finally:
@@ -175,6 +187,8 @@ def parse_text(text: str) -> Text:
         if start > at and text[start - 1] == "$":
             parts.append(text[at:start] + "{")
             at = start + 2
+        elif text.startswith("${{", start):
+            raise ValueError("an expression has one pair of braces, as in ${item}")
         else:
             end = _closing_brace(text, start + 2)
             parts += [text[at:start], Expression.parse(text[start + 2 : end])]
@@ -193,6 +207,17 @@ def fill(template: Any, render: Callable[[Text], Any]) -> Any:
     if isinstance(template, list):
         return [fill(value, render) for value in template]
     return template
+
+
+def reads_of(template: Any) -> set[tuple[str, ...]]:
+    found: set[tuple[str, ...]] = set()
+    fill(template, lambda text: found.update(*(expression.reads for expression in text.expressions)))
+    return found
+
+
+def stage_reads(template: Any) -> frozenset[tuple[str, str]]:
+    """Each stage that a template names, with the field."""
+    return frozenset((read[1], read[2]) for read in reads_of(template) if read[0] == "stages")
 
 
 def evaluate(template: Any, names: Names) -> Any:

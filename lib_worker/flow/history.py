@@ -6,30 +6,34 @@
 | `stage`, `state` | Where a stage stands; only for those who look |
 | `job`, `emit`, `value` | A job emitted a value |
 | `job`, `status`, ... | How a job's last try ended: the fields of `Outcome` |
+| `blob`, `file`, `count`, `items` | A blob was read to its end; with the items that resuming needs |
 | `undo`, `of`, `step`, `config` | A job that can be rolled back is about to start |
 | `again` | The flow was rolled back or came round again: all else so far is forgotten |
 | `asks` | The job for which the next signal is meant |
-| `redo` | These failures no longer count |
+| `redo` | These failures and readings of blobs no longer count |
 """
 
+import contextlib
 import hashlib
+import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lib_worker import jsonio
 from lib_worker.flow.outcome import Outcome
 from lib_worker.journal import Entry, Journal
 
 FILE = "flow.jsonl"
 _COMMIT_SHARE = 0.1
 _CHEAP_SECONDS = 0.01
+_CANONICAL = json.JSONEncoder(sort_keys=True)
 _DEFAULTS = tuple(Outcome._field_defaults.get(name) for name in Outcome._fields)
 
 
 def digest(value: Any) -> str:
-    return hashlib.blake2b(jsonio.encode(value), digest_size=12).hexdigest()
+    return hashlib.blake2b(_CANONICAL.encode(value).encode(), digest_size=12).hexdigest()
 
 
 class Past:
@@ -43,6 +47,7 @@ class Past:
         self.beginning: Entry | None = None
         self.outcomes: dict[str, Outcome] = {}
         self.emitted: dict[str, list[tuple[str, Any]]] = {}
+        self.blobs: dict[str, Entry] = {}
         self.asks: str | None = None
 
     def take(self, entry: Entry) -> None:
@@ -53,6 +58,9 @@ class Past:
         elif "redo" in entry:
             for key in entry["redo"]:
                 self.outcomes.pop(key, None)
+                self.blobs.pop(key, None)
+        elif "blob" in entry:
+            self.blobs[entry["blob"]] = entry
         elif "asks" in entry:
             self.asks = entry["asks"]
         elif "undo" in entry:
@@ -90,6 +98,16 @@ class History:
     def begin_again(self) -> None:
         self.add({"again": True}, keep=True)
         self.resumed = False
+
+    def forget_changed_blobs(self) -> None:
+        """A file that changed after the flow had stopped was changed by none of its stages, so it is read again."""
+        changed = []
+        for key, blob in self.past.blobs.items():
+            with contextlib.suppress(OSError):
+                if os.stat(blob["file"]).st_ctime_ns > self._journal.path.stat().st_mtime_ns:
+                    changed.append(key)
+        if changed:
+            self.redo(changed)
 
     def redo(self, keys: Sequence[str]) -> None:
         self.add({"redo": keys}, keep=True)

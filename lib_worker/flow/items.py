@@ -1,8 +1,10 @@
 """A stage with `each`: takes items from its source only as fast as their jobs end."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lib_worker.errors import FobError
 from lib_worker.flow import blobs
@@ -16,7 +18,25 @@ from lib_worker.flow.rules import ENDED
 if TYPE_CHECKING:
     from lib_worker.flow.stages import FlowRun
 
-_NOT_YET = object()
+
+class _Item(NamedTuple):
+    number: int
+    key: str
+    """Its value's digest, and how often that value has come so far."""
+    value: Any
+
+
+def _numbered_on_disk(values: Iterable[Any]) -> Iterator[_Item]:
+    """Counts in a temporary database, so that memory does not grow with a blob."""
+    import sqlite3
+
+    with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as seen:
+        seen.execute("CREATE TABLE seen (mark PRIMARY KEY, times) WITHOUT ROWID")
+        for number, value in enumerate(values):
+            mark = digest(value)
+            [(times,)] = seen.execute("SELECT coalesce(max(times), 0) + 1 FROM seen WHERE mark = ?", [mark])
+            seen.execute("REPLACE INTO seen VALUES (?, ?)", [mark, times])
+            yield _Item(number, f"{mark}.{times}", value)
 
 
 class Items:
@@ -24,53 +44,62 @@ class Items:
         self.stage = stage
         self._run = run
         self._each = each
-        self._source: Iterator[Any] | None = self._items()
+        self._source: Iterator[_Item | None] | None = self._items()
         self._error: str | None = None
-        self._started = self._running = 0
-        self._all_well = True
+        self._running = 0
         self._seen: Counter[str] = Counter()
         # A list that nothing reads is not kept, so that a blob of any size takes the same memory.
         self._entries: list[dict[str, Any]] | None = [] if (stage.name, "output") in run.flow.reads else None
+        self._file: Path | None = None
+        self._needed: list[_Item] = []
+        """The items of `_file` that a flow must have to resume: those that failed, or all if their results are read."""
+        self._needs_all = self._entries is not None or (stage.name, "emitted") in run.flow.reads
 
-    def _items(self) -> Iterator[Any]:
+    def _items(self) -> Iterator[_Item | None]:
+        """None stands for an item that has not been emitted yet."""
         run, each = self._run, self._each
         if each.emitted:
             values, taken = run.values[each.emitted]["emitted"], 0
             while taken < len(values) or run.states[each.emitted] not in ENDED:
                 if taken < len(values):
                     taken += 1
-                    yield values[taken - 1]
+                    yield self._item(taken - 1, values[taken - 1])
                 else:
-                    yield _NOT_YET
+                    yield None
         elif each.blob is not None:
             yield from self._blob_items()
         else:
-            items = evaluate(each.items, run.names)
-            if not isinstance(items, list):
-                raise FobError(f"each needs a list, and was given a value of type {kind_of(items)}")
-            yield from items
+            values = evaluate(each.items, run.names)
+            if not isinstance(values, list):
+                raise FobError(f"each needs a list, and was given a value of type {kind_of(values)}")
+            yield from (self._item(number, value) for number, value in enumerate(values))
 
-    def _blob_items(self) -> Iterator[Any]:
+    def _item(self, number: int, value: Any) -> _Item:
+        self._seen[mark := digest(value)] += 1
+        return _Item(number, f"{mark}.{self._seen[mark]}", value)
+
+    def _blob_items(self) -> Iterator[_Item]:
         run = self._run
-        past = run.scheduler.history.past.outcomes.get(self._blob_key())
-        if past and (self._entries is None or past.output["entries"] is not None):
-            self._entries = past.output["entries"]
-            run.values[self.stage.name]["emitted"] += past.output["emitted"]
+        past = run.scheduler.history.past.blobs.get(self._blob_key())
+        if past and (len(past["items"]) == past["count"] or not self._needs_all):
+            run.item_counts[self.stage.name] = past["count"] - len(past["items"])
+            yield from (_Item(*item) for item in past["items"])
         else:
-            yield from blobs.read(run.setting.blobs.find(evaluate(self._each.blob, run.names)))
+            self._file = run.setting.blobs.find(evaluate(self._each.blob, run.names))
+            yield from _numbered_on_disk(blobs.read(self._file))
 
     def _blob_key(self) -> str:
-        return self._run.job_key(f"{self.stage.name}#all", self._run.names["input"])
+        return self._run.job_key(f"{self.stage.name}#blob", self._run.names["input"])
 
     def _end(self) -> None:
         run, name = self._run, self.stage.name
         if self._error:
             run.end_stage(name, Outcome("failed", error=self._error), announce=True)
             return
-        if self._each.blob is not None and self._all_well and self._started:
+        if self._file:
             # Later stages may change or move the file, so a flow that resumes must not need to read it again.
-            whole = Outcome("done", {"entries": self._entries, "emitted": run.values[name]["emitted"]})
-            run.scheduler.history.add_outcome(self._blob_key(), "", whole, run.scope.may_repeat)
+            read = {"file": str(self._file), "count": run.item_counts[name], "items": sorted(self._needed)}
+            run.scheduler.history.add({"blob": self._blob_key(), **read}, run.scope.may_repeat)
         run.end_stage(name, Outcome("done", self._entries))
 
     def pump(self) -> None:
@@ -83,24 +112,21 @@ class Items:
             except FobError as error:
                 self._source, self._error = None, str(error)
             else:
-                if item is _NOT_YET:
+                if item is None:
                     return
                 self._start(item)
         if not self._source and not self._running and self._run.states[self.stage.name] not in ENDED:
             self._end()
 
-    def _start(self, item: Any) -> None:
-        run, stage, mark = self._run, self.stage, digest(item)
-        if self._each.blob is None:
-            self._seen[mark] += 1
-        key = f"{stage.name}#{mark}.{self._seen.get(mark, self._started)}"
-        name = f"{stage.name}.{self._started}"
-        entry = {"item": item}
+    def _start(self, item: _Item) -> None:
+        run, stage = self._run, self.stage
+        name = f"{stage.name}.{item.number}"
+        entry = {"item": item.value}
         if self._entries is not None:
             self._entries.append(entry)
-        if self._each.serial and self._started:
+        if self._each.serial and item.number:
             run.scheduler.history.commit_before_next_job(surely=False)
-        self._started += 1
+        run.item_counts[stage.name] += 1
         self._running += 1
 
         def record(outcome: Outcome) -> None:
@@ -109,15 +135,16 @@ class Items:
                 entry["output"] = outcome.output
             else:
                 entry["error"] = outcome.error
-                run.item_failed(stage.name, name, outcome)
-                self._all_well = False
+                run.item_failed(stage.name, name, entry, outcome)
+            if self._file and (self._needs_all or outcome.status != "done"):
+                self._needed.append(item)
 
         def ended(outcome: Outcome) -> None:
             record(outcome)
             self.pump()
 
         try:
-            run.submit(stage, key, name, {**run.names, "item": item}, ended)
+            run.submit(stage, f"{stage.name}#{item.key}", name, {**run.names, "item": item.value}, ended)
         except FobError as error:
             record(Outcome("failed", error=str(error)))
             run.scheduler.watch(Event("failed", run.name + name, str(error)))

@@ -13,14 +13,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lib_worker import jsonio
 from lib_worker.context import Claim, Context
 from lib_worker.errors import FobError
 from lib_worker.flow import scripts
-from lib_worker.flow.channel import Channel
 from lib_worker.flow.model import Script
 from lib_worker.flow.network import Guard
 from lib_worker.flow.outcome import Outcome, outcome_of
 from lib_worker.reports import Document
+from lib_worker.running.channel import Channel
 from lib_worker.workpiece import NewWorkpiece, Workpiece
 
 
@@ -48,19 +49,17 @@ def kill_tree(pid: int) -> None:
 
 
 class _Link:
-    """The channel, shared by all threads of a job."""
+    """The channel, shared by all threads of a job. Send plain values: the flow cannot unpickle a script's classes."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.forked = False
-        self._sending = threading.RLock()
         self._asking = threading.Lock()
 
     def tell(self, *message: Any) -> None:
         if self.forked:
             raise FobError("ctx and emit cannot be used from a process that the job has forked.")
-        with self._sending:
-            self.channel.send(*message)
+        self.channel.send(*message)
 
     def ask(self, method: str, *args: Any) -> Any:
         with self._asking:
@@ -72,7 +71,7 @@ class _Link:
 
     def leave(self) -> None:
         self.forked = True
-        self.channel.socket.close()
+        self.channel.close()
 
 
 class _Printed(io.TextIOWrapper):
@@ -111,6 +110,11 @@ class _Logged(logging.Handler):
                 self._link.tell("log", record.levelno, self.format(record))
         except Exception:
             self.handleError(record)
+
+
+def _plain(new: NewWorkpiece) -> NewWorkpiece:
+    source, pointer = jsonio.plain([new.source, dict(new.pointer)])
+    return NewWorkpiece(str(new.id), source, dict(new.files), None if new.key is None else str(new.key), pointer)
 
 
 class _JobHost:
@@ -153,16 +157,16 @@ class _JobHost:
 
     def create(self, workpieces: Iterable[NewWorkpiece]) -> list[bool]:
         # One message each: a generator may reuse or delete a file once it has been taken.
-        return [bool(self._link.ask("create", each, self._origin(each))) for each in workpieces]
+        return [bool(self._link.ask("create", each, self._origin(each))) for each in map(_plain, workpieces)]
 
     def _origin(self, new: NewWorkpiece) -> str:
         """The same in every try of this job, and different in any other job."""
-        key = str(new.id if new.key is None else new.key)
+        key = new.id if new.key is None else new.key
         self._created[key] += 1
         return f"{self._key}:{self._created[key]}:{key}"
 
     def claim(self, notes: Mapping[str, str]) -> dict[str, Claim]:
-        return dict(self._link.ask("claim", dict(notes)))
+        return dict(self._link.ask("claim", jsonio.plain(dict(notes))))
 
     def attach(self, document: Document | str) -> None:
         self._link.ask("attach", document)
@@ -205,7 +209,7 @@ class _Job:
         return self._workpiece
 
     def _log_event(self, event: str, fields: dict[str, Any]) -> None:
-        self._link.ask("log_event", event, fields)
+        self._link.ask("log_event", str(event), jsonio.plain(fields))
 
     def emit(self, name: str, value: Any) -> None:
         """Send a value out while the script is still running."""
@@ -222,7 +226,7 @@ class _Job:
             else:
                 step = self._ctx.host.find_step(order.target)
                 output = step.call(order.input, {"ctx": self.ctx(), "workpiece": self.workpiece()})
-            return Outcome("done", output, route=self._workpiece.routed_to if self._workpiece else "")
+            return Outcome("done", output, route=jsonio.plain(self._workpiece.routed_to) if self._workpiece else "")
         except KeyboardInterrupt:
             raise
         except BaseException as error:

@@ -1,7 +1,7 @@
 """A job: one stage's work, or one item's, through all its tries."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -33,7 +33,7 @@ class Scope:
 class Nested(Protocol):
     scope: Scope
 
-    def redo(self) -> Sequence[str]: ...
+    def failure(self, outcome: Outcome) -> Outcome: ...
 
 
 @dataclass(eq=False, slots=True)

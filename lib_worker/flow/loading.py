@@ -12,13 +12,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from lib_worker import templates
 from lib_worker.builtin import MODULES
 from lib_worker.definitions import WorkerSettings
 from lib_worker.discovery import Catalog, discover
 from lib_worker.errors import FobError, did_you_mean
 from lib_worker.flow import document, network
 from lib_worker.flow.document import Document, Place
-from lib_worker.flow.expressions import Text, parse_text
+from lib_worker.flow.expressions import Text, parse_text, stage_reads
 from lib_worker.flow.model import Each, Flow, Script, Stage
 from lib_worker.flow.schema import EachFields, FlowFields, JobFields, StageFields
 from lib_worker.flow.scripts import PARAMETERS
@@ -110,8 +111,7 @@ class _File:
     def flow(self) -> Flow:
         fields = self.fields
         stages = {name: self.stage(name, each) for name, each in fields.stages.items()}
-        reads: set[tuple[str, str]] = set()
-        output = self.template(fields.output, ("output",), reads)
+        output = self.template(fields.output, ("output",))
         if fields.emit is not None:
             self.check_stage(fields.emit, ("emit",))
         return Flow(
@@ -119,10 +119,10 @@ class _File:
             inputs=fields.input,
             stages={name: stages[name] for name in self.order(stages)},
             output=output,
-            output_reads=frozenset(reads),
+            output_reads=stage_reads(output),
             emit=fields.emit,
             concurrency=fields.concurrency,
-            reads=frozenset(reads.union(*(stage.reads for stage in stages.values()))),
+            reads=stage_reads(output).union(*(stage.reads for stage in stages.values())),
             depth=1 + max((each.job.depth for each in stages.values() if isinstance(each.job, Flow)), default=0),
         )
 
@@ -143,13 +143,12 @@ class _File:
             raise self.mistake(place, f"{name!r} cannot name a stage. Use letters, digits, '_' and '-'", at_key=True)
         for number, other in enumerate(fields.follows):
             self.check_stage(other, (*place, "follows", number))
-        reads: set[tuple[str, str]] = set()
-        when = self.template(fields.when, (*place, "when"), reads)
+        when = self.template(fields.when, (*place, "when"))
         if not isinstance(when, bool) and not _is_one_expression(when):
             raise self.mistake((*place, "when"), "when must be one whole expression, as in ${stages.fetch.failed}")
-        when_reads = frozenset(reads)
-        each = self.each(fields.each, (*place, "each"), reads) if fields.each else None
-        given = self.template(fields.job.input, (*place, "job", "input"), reads, has_item=bool(each))
+        each = self.each(fields.each, (*place, "each")) if fields.each else None
+        given = self.template(fields.job.input, (*place, "job", "input"), has_item=bool(each))
+        reads = stage_reads([when, given, each and [each.items, each.blob]])
         return Stage(
             name=name,
             job=self.job(fields.job, (*place, "job"), given),
@@ -159,22 +158,21 @@ class _File:
             each=each,
             timeout_seconds=fields.timeout_seconds,
             retry=fields.retry,
-            reads=frozenset(reads),
-            when_reads=when_reads,
+            reads=reads | {(each.emitted, "emitted")} if each and each.emitted else reads,
+            when_reads=stage_reads(when),
         )
 
-    def each(self, fields: EachFields, place: Place, reads: set[tuple[str, str]]) -> Each:
+    def each(self, fields: EachFields, place: Place) -> Each:
         if sum(source is not None for source in (fields.items, fields.emitted, fields.blob)) != 1:
             raise self.mistake(place, "each takes exactly one of items, emitted and blob")
         if fields.serial and "concurrency" in fields.model_fields_set and fields.concurrency > 1:
             raise self.mistake((*place, "concurrency"), "serial runs one item at a time. Remove it or concurrency")
         if fields.emitted is not None:
             self.check_stage(fields.emitted, (*place, "emitted"))
-            reads.add((fields.emitted, "emitted"))
-        items = self.template(fields.items, (*place, "items"), reads)
+        items = self.template(fields.items, (*place, "items"))
         if not isinstance(items, list | None) and not _is_one_expression(items):
             raise self.mistake((*place, "items"), "the items must be a list, or one expression such as ${input.urls}")
-        blob = self.template(fields.blob, (*place, "blob"), reads)
+        blob = self.template(fields.blob, (*place, "blob"))
         return Each(items, fields.emitted, blob, fields.serial, 1 if fields.serial else fields.concurrency)
 
     def job(self, fields: JobFields, place: Place, given: Any) -> Script | Step | Flow:
@@ -241,12 +239,14 @@ class _File:
             raise self.mistake(place, f"the {kind} {name} is missing. Its path is relative to this file")
         return path
 
-    def template(self, value: Any, place: Place, reads: set[tuple[str, str]], has_item: bool = False) -> Any:
-        """`value` with its expressions parsed and checked. Adds what they read of stages to `reads`."""
+    def template(self, value: Any, place: Place, has_item: bool = False) -> Any:
+        """`value` with its expressions parsed and checked."""
         if isinstance(value, dict):
-            return {key: self.template(each, (*place, key), reads, has_item) for key, each in value.items()}
+            return {key: self.template(each, (*place, key), has_item) for key, each in value.items()}
         if isinstance(value, list):
-            return [self.template(each, (*place, number), reads, has_item) for number, each in enumerate(value)]
+            return [self.template(each, (*place, number), has_item) for number, each in enumerate(value)]
+        if secret := next((name for name in templates.references(value) if name.startswith("env.")), None):
+            raise self.mistake(place, f"{{{{{secret}}}}} works only in a station's config. Pass it as the flow's input")
         if not isinstance(value, str) or "${" not in value:
             return value
         try:
@@ -258,8 +258,6 @@ class _File:
         for expression in text.expressions:
             for read in expression.reads:
                 self.check_read(read, place, has_item)
-                if read[0] == "stages":
-                    reads.add((read[1], read[2]))
         return text
 
     def check_read(self, read: tuple[str, ...], place: Place, has_item: bool) -> None:

@@ -1,5 +1,6 @@
 """A flow that has been checked, ready to run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -109,8 +110,12 @@ class BlobFolder:
         if not isinstance(name, str) or "\0" in name:
             raise DefinitionError(f"A blob must be the path of a file, not a value of type {kind_of(name)}.")
         path = (self.base / name).absolute()
-        if self.within and not any(path.resolve().is_relative_to(folder.resolve()) for folder in self.within):
-            raise DefinitionError(f"The blob {name!r} is outside the workpiece. Copy it into the working copy first.")
-        if must_exist and not path.is_file():
-            raise DefinitionError(f"The blob {name!r} is not a file in {self.base}.")
+        if self.within and not any(
+            Path(os.path.realpath(path)).is_relative_to(folder.resolve()) for folder in self.within
+        ):
+            raise DefinitionError(
+                f"The blob {name!r:.200} is outside the workpiece. Copy it into the working copy first."
+            )
+        if must_exist and not os.path.isfile(path):
+            raise DefinitionError(f"The blob {name!r:.200} is not a file in {self.base}.")
         return path

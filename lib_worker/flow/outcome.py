@@ -2,13 +2,14 @@
 
 import os
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from lib_worker import jsonio
 from lib_worker.bins import disk
 from lib_worker.errors import FobError
 from lib_worker.outcomes import Dismiss, Fail, InDoubt, Wait
+from lib_worker.running.trying import failure_of
 
 MAX_ERROR_LENGTH = 4000
 Status = Literal["done", "failed", "retrying", "waiting", "dismissed", "in doubt", "interrupted", "disk full"]
@@ -29,28 +30,41 @@ class Outcome(NamedTuple):
     route: str = ""
     redo: Sequence[str] = ()
     """The keys of the failed jobs behind this failure, which another try must run again."""
+    used: Sequence[str] | None = None
+    """If another try keeps part of the failed job's work: the names in its input that this part has read."""
+
+    def masked(self, mask: Callable[[str], str]) -> "Outcome":
+        """Fit to be stored and shown. Masked before it is cut, so that no part of a secret is left."""
+        error, stack = mask(self.error)[:MAX_ERROR_LENGTH], mask(self.stack)[-8 * MAX_ERROR_LENGTH :]
+        return self._replace(error=error, stack=stack, details=map_texts(self.details, mask))
 
 
-def outcome_of(error: BaseException, script: str | None) -> Outcome:
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: map_texts(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [map_texts(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def outcome_of(error: BaseException, script: str) -> Outcome:
     if disk.is_full(error):
         return Outcome("disk full", error=str(error))
-    try:
-        details = jsonio.plain(error.details) if isinstance(error, Wait | Fail) else None
-    except (TypeError, ValueError):
-        details = {name: repr(value) for name, value in vars(error)["details"].items()}
     if isinstance(error, Wait):
-        holds = error.scope == "station"
-        return Outcome("waiting", error=error.reason, details=details, until=error.until, holds_station=holds)
+        try:
+            reason, details, until = jsonio.plain([error.reason, error.details, error.until])
+        except (TypeError, ValueError) as problem:
+            return Outcome("failed", error=f"the details of a Wait must be JSON: {problem}")
+        return Outcome("waiting", error=reason, details=details, until=until, holds_station=error.scope == "station")
     if isinstance(error, Dismiss):
         return Outcome("dismissed", error=str(error))
-    stack = "".join(traceback.format_exception(error))[-8 * MAX_ERROR_LENGTH :]
-    text = str(error)[:MAX_ERROR_LENGTH]
+    failure = failure_of(error, script)
+    text, stack = failure["message"], failure["stack"]
     if isinstance(error, Fail):
         status: Status = "in doubt" if isinstance(error, InDoubt) else "failed"
-        return Outcome(status, error=text, stack=stack, final=True, details=details)
-    if not isinstance(error, FobError):
-        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == script]
-    if script and lines:
+        return Outcome(status, error=text, stack=stack, final=True, details=failure.get("details"))
+    if not isinstance(error, FobError) and text != failure["name"]:
+        text = f"{failure['name']}: {text}"
+    if lines := [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == script]:
         text += f" ({os.path.basename(script)}, line {lines[-1]})"
     return Outcome("failed", error=text, stack=stack)

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -16,9 +17,9 @@ from typing import Any
 from lib_worker.context import Context
 from lib_worker.errors import FobError
 from lib_worker.flow import job_process, scripts
-from lib_worker.flow.channel import Channel, Message
 from lib_worker.flow.job_process import Order
 from lib_worker.flow.model import Script
+from lib_worker.running.channel import Channel, Message
 from lib_worker.workpiece import NewWorkpiece, Workpiece
 
 
@@ -60,13 +61,15 @@ class Pool:
         if script and script.wants_http:
             scripts.certificates()
         ours, theirs = socket.socketpair()
+        for end in ours, theirs:
+            end.setblocking(True)  # whatever default time-out a step has set
         sys.stdout.flush()
         sys.stderr.flush()
         with theirs:
             if not (pid := os.fork()):
                 try:
                     os.close(self._lifeline[1])
-                    for end in ours, *(each.channel.socket for each in self._processes.values()):
+                    for end in ours, *(each.channel.connection for each in self._processes.values()):
                         end.close()
                     job_process.serve(Channel(theirs), self._lifeline[0], script, self._ctx, self._workpiece)
                 except (EOFError, ConnectionError):
@@ -80,27 +83,31 @@ class Pool:
         return process
 
     def messages(self, seconds: float) -> Iterator[tuple[Process, Message]]:
-        """What jobs say within that time: `emit`, `limit`, `end` and `died`. Everything else is seen to here."""
+        """What is heard within that time: `emit`, `limit`, `held`, `end` and `died`. The rest is seen to here."""
         for fd, _ in self._poll.poll(math.ceil(min(max(seconds, 0), 3600) * 1000)):
             process = self._processes[fd]
-            if not process.channel.read():
+            try:
+                arrived = process.channel.arrived()
+            except EOFError:
                 code = self._reap(process)
                 cause = f"exited with code {code}" if code >= 0 else f"was killed: {signal.strsignal(-code)}"
                 yield process, ("died", f"the job's process {cause}")
-            arrived = process.channel.arrived
-            while arrived:
-                message = arrived.popleft()
+                continue
+            for message in arrived:
                 match message:
                     case ("end", *_):
                         self._idle.append(process)
                         yield process, message
                     case ("print", stream, text):
-                        print(text, file=sys.stdout if stream == 1 else sys.stderr, flush=True)
+                        print(self._ctx.host.mask(text), file=sys.stdout if stream == 1 else sys.stderr, flush=True)
                     case ("log", level, text):
-                        self._ctx.log.log(level, "%s", text)
+                        self._ctx.log.log(level, "%s", self._ctx.host.mask(text))
                     case ("ask", method, args):
+                        began = time.monotonic()
                         with contextlib.suppress(ConnectionError):
                             process.channel.send(*self._answer(method, args))
+                        if method == "claim":  # it waits for as long as the key's holder is worked on
+                            yield process, ("held", time.monotonic() - began)
                     case _:
                         yield process, message
 
@@ -133,9 +140,9 @@ class Pool:
     def _reap(self, process: Process) -> int:
         os.kill(process.pid, signal.SIGKILL)
         _, status = os.waitpid(process.pid, 0)
-        self._poll.unregister(process.channel.socket)
-        del self._processes[process.channel.socket.fileno()]
-        process.channel.socket.close()
+        self._poll.unregister(process.channel.connection)
+        del self._processes[process.channel.connection.fileno()]
+        process.channel.close()
         if process in self._idle:
             self._idle.remove(process)
         return os.waitstatus_to_exitcode(status)

@@ -1,6 +1,7 @@
 """`workpieces rollback` for a flow: undo the workflows that it has called, the latest first."""
 
 import filecmp
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from lib_worker.bins.progress import Progress
 from lib_worker.context import Context
 from lib_worker.errors import FobError
 from lib_worker.flow.history import FILE, History
+from lib_worker.flow.outcome import map_texts
 from lib_worker.parameters import asked_by
 from lib_worker.steps import PARAMETERS, call_by_name
 from lib_worker.workpiece import Workpiece
@@ -25,13 +27,7 @@ def _texts(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _replaced(value: Any, pairs: list[tuple[str, str]]) -> Any:
-    if isinstance(value, str):
-        for old, new in pairs:
-            value = value.replace(old, new)
-        return value
-    if isinstance(value, dict):
-        return {key: _replaced(each, pairs) for key, each in value.items()}
-    return [_replaced(each, pairs) for each in value] if isinstance(value, list) else value
+    return map_texts(value, lambda text: functools.reduce(lambda text, pair: text.replace(*pair), pairs, text))
 
 
 def without_secrets(config: Any, flow_input: Any, mask: Callable[[str], str]) -> Any:

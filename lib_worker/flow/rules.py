@@ -36,7 +36,7 @@ def moves(flow: Flow, states: States, holds: Callable[[Stage], bool]) -> dict[st
             found[name] = State.SKIPPED
         elif any(
             not _reads_failure(stage.when_reads, source) and not is_handled(flow, states, source)
-            for source in _failed_feeds(flow, states, stage)
+            for source in failed_feeds(flow, states, stage)
         ):
             held.append(name)
         else:
@@ -60,7 +60,7 @@ def _is_cut_off(stage: Stage, states: States) -> bool:
     return False
 
 
-def _failed_feeds(flow: Flow, states: States, stage: Stage) -> Iterator[str]:
+def failed_feeds(flow: Flow, states: States, stage: Stage) -> Iterator[str]:
     """The failed stages that cut short a list which this stage takes as whole."""
     for other, part in (*stage.reads, *((other, "output") for other in stage.follows)):
         if part == "output":
@@ -84,18 +84,9 @@ def fails_flow(flow: Flow, states: States, name: str) -> bool:
     """Whether a failure in this stage, its own or an item's, fails the flow."""
     if states[name] is State.FAILED:
         return not is_handled(flow, states, name)
-    return (name, "output") not in flow.reads
-
-
-def is_settled(flow: Flow, states: States, name: str) -> bool:
-    """Whether finished work rests on this stage's failure, so that a retry must leave it failed."""
-    return not fails_flow(flow, states, name) and any(
-        states[stage.name] is State.DONE
-        and (
-            any(other == name and part != "emitted" for other, part in stage.reads)
-            or name in _failed_feeds(flow, states, stage)
-        )
-        and (states[name] is State.FAILED or (name, "output") in stage.reads)
+    # A stage that was skipped has not seen the list, unless its `when` looked.
+    return (name, "output") not in flow.output_reads and not any(
+        (name, "output") in (stage.when_reads if states[stage.name] is State.SKIPPED else stage.reads)
         for stage in flow.stages.values()
     )
 

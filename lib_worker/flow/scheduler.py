@@ -123,8 +123,9 @@ class Scheduler:
             outcome = outcome._replace(status="disk full")  # some libraries report it as something else
         status, retry = outcome.status, job.stage.retry
         if status != "done":
-            mask = self.mask
-            outcome = outcome._replace(error=mask(outcome.error), stack=mask(outcome.stack), attempt=job.attempt)
+            outcome = outcome.masked(self.mask)._replace(attempt=job.attempt)
+        if status == "failed" and _is_backend(job):
+            outcome = outcome._replace(used=[])  # it has begun, and answers for its own input
         if status in ("failed", "interrupted") and not outcome.final and job.attempt < retry.attempts:
             if outcome.redo:
                 self.history.redo(outcome.redo)
@@ -216,8 +217,16 @@ class Scheduler:
         elif message[0] == "limit":
             job.inner_limit = message[1]
             self._look_at = min(self._look_at, message[1][0] if message[1] else math.inf)
+        elif message[0] == "held":
+            self._extend(message[1])
         else:
             self._cut_off(self._release(process), message[1])
+
+    def _extend(self, seconds: float) -> None:
+        """Time in which the flow could hear no job is not held against any."""
+        for job in (*self._running.values(), *self._timed_flows):
+            job.limit = job.limit and (job.limit[0] + seconds, job.limit[1])
+            job.inner_limit = job.inner_limit and (job.inner_limit[0] + seconds, job.inner_limit[1])
 
     def _cut_off(self, job: Job, why: str) -> None:
         # Only a workflow itself can tell whether it was killed with a payment half made, when it next runs.
@@ -270,7 +279,7 @@ class Scheduler:
         self._ready = deque(each for each in self._ready if not each.cancelled)
         self._parked = {each: outcome for each, outcome in self._parked.items() if not each.cancelled}
         self._timed_flows = {each for each in self._timed_flows if not each.cancelled}
-        self.end(job, Outcome("interrupted" if unsure else "failed", error=why, redo=job.nested.redo()))
+        self.end(job, job.nested.failure(Outcome("interrupted" if unsure else "failed", error=why)))
 
     def _worth_waiting(self, patience: float) -> bool:
         # A job that polls must give the runner back, but a short retry delay is not worth a resume.

@@ -1,12 +1,13 @@
 """One run of one flow file: starts its stages as the rules allow, and gathers what they give."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from lib_worker.errors import FobError
-from lib_worker.flow import rules
+from lib_worker.flow import redo, rules
 from lib_worker.flow.expressions import ExpressionError, Names, evaluate, kind_of
 from lib_worker.flow.history import digest
 from lib_worker.flow.items import Items
@@ -25,16 +26,6 @@ class Setting:
     scheduler: Scheduler
     run: dict[str, Any]
     blobs: BlobFolder
-
-
-@dataclass
-class _Failure:
-    """A stage's own failure, or else its first failed item."""
-
-    name: str
-    outcome: Outcome
-    redo: list[str]
-    count: int = 1
 
 
 class FlowRun:
@@ -60,7 +51,10 @@ class FlowRun:
             self.key, self.name = parent.key.partition("@")[0] + "/", f"{parent.name}/"
         self._parent = parent
         self._items: dict[str, Items] = {}
-        self._failures: dict[str, _Failure] = {}
+        self.item_counts: Counter[str] = Counter()
+        self._failures: dict[str, list[redo.Failed]] = {}
+        self._shown: dict[str, tuple[str, Outcome]] = {}
+        """The job that speaks for a stage's failures: its own, or else its first failed item."""
         self._advancing = False
 
     def advance(self) -> None:
@@ -147,12 +141,10 @@ class FlowRun:
             if items.stage.source == source:
                 items.pump()
 
-    def item_failed(self, stage: str, name: str, outcome: Outcome) -> None:
-        failure = self._failures.setdefault(stage, _Failure(name, outcome, [], 0))
-        if outcome.final and not failure.outcome.final:
-            failure.name, failure.outcome = name, outcome
-        failure.count += 1
-        failure.redo += outcome.redo
+    def item_failed(self, stage: str, name: str, entry: dict[str, Any], outcome: Outcome) -> None:
+        self._failures.setdefault(stage, []).append(redo.Failed(outcome.redo, outcome.used, entry))
+        if stage not in self._shown or outcome.final > self._shown[stage][1].final:
+            self._shown[stage] = name, outcome
 
     def end_stage(self, name: str, outcome: Outcome, announce: bool = False) -> None:
         """`announce` an end that is no job's, and so has not been shown."""
@@ -161,31 +153,28 @@ class FlowRun:
             self.values[name]["output"] = outcome.output
         else:
             self.values[name]["error"] = outcome.error
-            of_items = self._failures[name].redo if name in self._failures else []
-            self._failures[name] = _Failure(name, outcome, [*of_items, *outcome.redo])
+            self._failures.setdefault(name, []).append(redo.Failed(outcome.redo, outcome.used))
+            self._shown[name] = name, outcome
             if announce:
                 self.scheduler.watch(Event("failed", self.name + name, outcome.error))
         self._set(name, State(outcome.status))
         self._feed(name)
         self.advance()
 
-    def redo(self) -> list[str]:
-        """The failed jobs that another try of this flow runs again."""
-        unsettled = (name for name in self._failures if not rules.is_settled(self.flow, self.states, name))
-        return [key for name in unsettled for key in self._failures[name].redo]
+    def failure(self, outcome: Outcome) -> Outcome:
+        """The outcome, with what another try of this flow runs again and what it keeps."""
+        keys, used = redo.plan(self.flow, self.states, self._failures, self.item_counts)
+        return outcome._replace(redo=keys, used=used)
 
     def _result(self) -> Outcome:
-        fatal = [
-            self._failures[name]
-            for name in self.flow.stages
-            if name in self._failures and rules.fails_flow(self.flow, self.states, name)
-        ]
+        failed = (name for name in self.flow.stages if name in self._failures)
+        fatal = [name for name in failed if rules.fails_flow(self.flow, self.states, name)]
         if not fatal:
             try:
                 return Outcome("done", rules.output(self.flow, self.states, self.names))
             except ExpressionError as error:
-                return Outcome("failed", error=f"output: {error}", redo=self.redo())
-        first = max(fatal, key=lambda failure: failure.outcome.final)
-        others = sum(failure.count for failure in fatal) - 1
-        message = f"stage {first.name} failed{f' (and {others} more)' if others else ''}: {first.outcome.error}"
-        return first.outcome._replace(error=message, redo=self.redo())
+                return self.failure(Outcome("failed", error=f"output: {error}"))
+        job, outcome = max((self._shown[name] for name in fatal), key=lambda shown: shown[1].final)
+        others = sum(len(self._failures[name]) for name in fatal) - 1
+        message = f"stage {job} failed{f' (and {others} more)' if others else ''}: {outcome.error}"
+        return self.failure(outcome._replace(error=message))

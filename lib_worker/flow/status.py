@@ -16,13 +16,18 @@ def describe(state_dir: Path) -> dict[str, Any] | None:
     stages: dict[str, tuple[str, str]] = {}
     after: dict[str, list[str]] = {}
     jobs: dict[str, tuple[str, str, str]] = {}
+    redone: list[str] = []
     for entry in journal.read(state_dir / FILE):
+        # A failure shows until the flow goes on, when its job runs again or is needed no more.
+        for key in redone:
+            jobs.pop(key, None)
+        redone = entry.get("redo", []) if "job" not in entry else []
         if "stages" in entry:
             after = entry["stages"]
             stages, jobs = dict.fromkeys(after, ("pending", "")), {}
         elif "stage" in entry:
             stages[entry["stage"]] = entry["state"], entry["error"]
-        elif entry.get("name"):
+        elif "name" in entry:
             jobs[entry["job"]] = entry["name"], entry["status"], entry.get("error", "")
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, status, _ in jobs.values():

@@ -1,5 +1,6 @@
 """`flows test`: run a flow outside any station, in a scratch folder."""
 
+import os
 import shutil
 import tempfile
 import time
@@ -13,6 +14,7 @@ from lib_worker.errors import DefinitionError, FobError
 from lib_worker.flow import engine
 from lib_worker.flow.jobs import Event
 from lib_worker.flow.loading import FindStep, load
+from lib_worker.masking import Masker, secrets_of
 from lib_worker.outcomes import Dismiss, InDoubt, Wait
 from lib_worker.running.alone import context
 from lib_worker.workpiece import Workpiece
@@ -41,6 +43,7 @@ def try_out(
 
     with tempfile.TemporaryDirectory(prefix="fob-flow-") as scratch:
         ctx = context(Path(scratch, "state"), find_step)
+        ctx.host.mask = Masker(secrets_of((), os.environ)).text  # type: ignore[method-assign]
         workpiece = _copy_of(sample, Path(scratch, "work")) if sample else None
         output = error = None
         try:

@@ -50,10 +50,12 @@ class Flows:
         self.events.clear()
         return try_out(self.write("flow.yaml", text), given, step_finder(None), watch=self.events.append)
 
-    def resume(self, text, **given):
+    def resume(self, text, mask=str, **given):
         """Run on one lasting state folder, as a station's tries do."""
         find = step_finder(None)
-        return engine.run(load(self.write("flow.yaml", text), find), given, alone.context(self.folder / "state", find))
+        ctx = alone.context(self.folder / "state", find)
+        ctx.host.mask = mask
+        return engine.run(load(self.write("flow.yaml", text), find), given, ctx)
 
     def states(self, text, **given):
         result = self.run(text, **given)

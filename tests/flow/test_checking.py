@@ -24,6 +24,9 @@ START = "input: {urls: list}\nstages:\n  first: {job: {script: note.py, input: r
         ("  a: {job: echo.py, when: '${run.name}'}", "'$", "run has no field 'name'"),
         ("  a: {job: echo.py, when: stages.first.failed}", "stages", "one whole expression"),
         ("  a: {job: echo.py, when: '${!true}'}", "'$", "invalid syntax"),
+        ("  a: {job: echo.py, when: '${{ true }}'}", "'$", "one pair of braces"),
+        ("  a: {job: echo.py, each: '${[1e999]}'}", "'$", "too large"),
+        ("  a: {job: {script: echo.py, input: '{{env.KEY}}'}}", "'{{", "{{env.KEY}} works only in a station's config"),
         ("  a: {job: echo.py, when: '${true'}", "'$", "no closing }"),
         ("  a: {job: echo.py, when: '${input.urls.pop()}'}", "'$", "the only function is len"),
         ("  a: {job: echo.py, when: '${9 ** 9}'}", "'$", "an expression has only"),
@@ -88,10 +91,12 @@ def bomb(first, template):
         ("output: " + "[" * 100_000, "nested more than 40 deep"),
         ("#" * 300_000, "over the limit of 256 KB"),
         ("", "must be a mapping"),
+        ("%YAML 1.3\n---\na: 1", "not valid YAML"),
+        ('a: "\\U99999999"', "not valid YAML"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
-def test_bombs_and_endless_nesting_are_refused(flows, text, message):
+def test_bombs_endless_nesting_and_what_trips_the_parser_are_refused(flows, text, message):
     with pytest.raises(DefinitionError, match=rf"flow\.yaml:\d+:\d+: .*{message}"):
         flows.run(text)
 

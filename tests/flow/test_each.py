@@ -207,3 +207,14 @@ def test_a_blob_that_cannot_be_read_fails_the_stage(flows, name, content, error)
 def test_a_missing_blob_is_refused_before_any_job(flows):
     with pytest.raises(DefinitionError, match=r"The blob 'gone\.csv' is not a file"):
         flows.run(BLOB, file="gone.csv")
+
+
+def test_a_blob_whose_name_is_too_long_for_a_file_is_refused(flows):
+    with pytest.raises(DefinitionError, match="is not a file"):
+        flows.run(BLOB, file="id;name\n" * 100)
+
+
+@pytest.mark.parametrize(("when", "status"), [("false", "failed"), ("len(stages.a.output) > 5", "done")])
+def test_a_reader_that_is_skipped_unseen_does_not_hide_a_failed_item(flows, when, status):
+    reader = f"{{when: '${{{when}}}', job: {{script: echo.py, input: '${{stages.a.output}}'}}}}"
+    assert flows.run(f"stages: {{a: {{each: [1], job: fail.py}}, reader: {reader}}}")["status"] == status

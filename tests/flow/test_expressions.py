@@ -27,7 +27,7 @@ def test_values(text, value):
 
 
 @pytest.mark.parametrize(
-    "source", ["input.xs[2]", "input.n / 0", "input.n.__class__", "input.xs * 10000000", "1 + 'a'"]
+    "source", ["input.xs[2]", "input.n / 0", "input.n.__class__", "'12' * 2", "'%9d' % 2", "1 + 'a'", "[1e308 * 10]"]
 )
 def test_an_expression_with_no_value_names_itself(source):
     with pytest.raises(ExpressionError) as caught:

@@ -1,10 +1,15 @@
 """Jobs run side by side, within limits, and are stopped when their time is up."""
 
 import itertools
+import time
 
 import psutil
 import pytest
 
+from lib_worker.flow.loading import step_finder
+from lib_worker.flow.trial import try_out
+from lib_worker.masking import Masker
+from lib_worker.running import alone
 from tests.support import until
 
 
@@ -130,3 +135,51 @@ def test_large_values_pass_between_stages(flows):
         output: ${len(stages.b.output)}
         """)
     assert result["output"] == 3_000_000
+
+
+def test_a_script_may_hand_the_worker_values_of_its_own_classes(flows):
+    flows.script(
+        "own",
+        """
+        import enum, pydantic
+        Bin = enum.StrEnum("Bin", ["review"], module=__name__)
+        class Total(pydantic.BaseModel):
+            euros: int
+        def main(workpiece):
+            workpiece.log("summed", total=Total(euros=1))
+            workpiece.route(Bin.review)
+        """,
+    )
+    flow, sample = flows.write("flow.yaml", "stages: {a: {job: own.py}}"), flows.write("sample/a.txt", "").parent
+    assert try_out(flow, {}, step_finder(None), sample=sample)["status"] == "done"
+
+
+def test_time_spent_waiting_for_a_claim_is_not_held_against_any_job(flows, monkeypatch):
+    def slow_claim(host, notes):
+        clock = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + 100)
+        return {}
+
+    monkeypatch.setattr(alone._Alone, "claim", slow_claim)
+    flows.script("claim", "def main(ctx):\n    ctx.claim('key')\n    open('claimed', 'w').close()")
+    flows.script("other", "def main(): until('claimed')")
+    text = "stages: {a: {job: claim.py, timeout_seconds: 60}, b: {job: other.py, timeout_seconds: 60}}"
+    assert flows.run(text)["error"] is None
+
+
+def test_no_part_of_a_secret_is_left_in_what_a_job_says_or_raises(flows, monkeypatch, capfd):
+    monkeypatch.setenv("BANK_TOKEN", "hunter2hunter2")
+    flows.script(
+        "leak",
+        """
+        from lib_worker import Fail
+        def main():
+            print("sent", token := os.environ["BANK_TOKEN"])
+            raise Fail("x" * 3990 + token, sent=[token])
+        """,
+    )
+    outcome = flows.resume("stages: {a: {job: leak.py}}", mask=Masker(["hunter2hunter2"]).text)
+    assert (outcome.error[-4:], outcome.details) == ("x***", {"sent": ["***"]})
+    assert "hunter" not in (flows.folder / "state/state/flow.jsonl").read_text()
+    assert flows.run("stages: {a: {job: leak.py}}")["error"].endswith("x***")
+    assert capfd.readouterr().out == "sent ***\n" * 2

@@ -5,6 +5,8 @@ import pytest
 from lib_worker import Wait
 from lib_worker.errors import NewerFormatError
 from lib_worker.flow.status import describe
+from lib_worker.outcomes import InDoubt
+from tests.support import until
 
 
 def test_only_the_failed_stage_and_those_after_it_run_again(flows):
@@ -160,3 +162,107 @@ def test_a_full_disk_is_not_the_jobs_failure(flows):
         flows.resume(text)
     flows.script("full", "def main(): pass")
     assert (flows.resume(text).status, flows.calls()) == ("done", [])
+
+
+def test_a_failed_item_runs_again_if_the_item_made_of_it_failed_too(flows):
+    text = """
+        stages:
+          get: {each: [1, 2, 3], job: {script: note.py, input: "${item}"}}
+          put:
+            each: ${stages.get.output}
+            job: {script: note.py, input: "put${item.output if item.item != 3 else '-by-hand'}"}
+        """
+    broken = [flows.write(f"break-{n}", "") for n in (2, 3)]
+    assert (flows.resume(text).status, flows.calls()) == ("failed", ["1", "2", "3", "put-by-hand", "put1"])
+    for path in broken:
+        path.unlink()
+    assert (flows.resume(text).status, flows.calls()) == ("done", ["2", "put2"])
+    assert [row[:4] for row in describe(flows.folder / "state/state")["tables"][0]["rows"]] == [
+        ["get", "done", 2, 1],
+        ["put", "done", 3, 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reader", "again"),
+    [
+        ("when: '${stages.a.failed}', job: {flow: inner.yaml, input: {used: x, other: x}}", ["last"]),
+        ("job: {flow: inner.yaml, input: {used: '${stages.rows.output[0].error[0]}', other: x}}", ["a", "last"]),
+        ("job: {flow: inner.yaml, input: {used: x, other: '${stages.rows.output}x'}}", ["1", "a", "last"]),
+    ],
+)
+def test_a_failure_stays_if_half_a_nested_flow_was_built_on_it(flows, reader, again):
+    flows.write(
+        "inner.yaml",
+        """
+        input: {used: string, other: string}
+        stages:
+          first: {job: {script: note.py, input: "${input.used}"}}
+          last: {job: {script: note.py, input: last}, follows: [first]}
+        """,
+    )
+    first = "" if "when" in reader else "rows: {each: [1], job: {script: note.py, input: 1}}, "
+    text = f"stages: {{{first}a: {{job: {{script: note.py, input: a}}}}, reader: {{{reader}}}}}"
+    broken = [flows.write(f"break-{name}", "") for name in (1, "a", "last")]
+    assert flows.resume(text).status == "failed"
+    assert "last" in flows.calls()
+    for path in broken:
+        path.unlink()
+    assert (flows.resume(text).status, flows.calls()) == ("done", again)
+
+
+ROWS = """
+    stages:
+      rows: {each: {blob: a.txt}, job: {script: note.py, input: "${item}"}}
+      z: {job: {script: note.py, input: z}, follows: [rows]}
+    """
+
+
+def replace_later(flows, content):
+    """File times are coarse, so write until the blob is newer than the journal."""
+    stopped = (flows.folder / "state/state/flow.jsonl").stat().st_mtime_ns
+    until(lambda: flows.write("a.txt", content).stat().st_ctime_ns > stopped)
+
+
+@pytest.mark.parametrize(("content", "again"), [("one\nbad", ["bad", "z"]), ("", ["z"])])
+@pytest.mark.parametrize("clearing", ["os.remove('a.txt')", "open('a.txt', 'w').write('other')"])
+def test_a_blob_that_a_later_stage_cleared_away_still_gives_its_failed_items(flows, content, again, clearing):
+    flows.script("clear", f"def main(): {clearing}")
+    text = ROWS + "  clear: {job: clear.py, follows: [rows]}"
+    flows.write("a.txt", content)
+    broken = [flows.write(f"break-{name}", "") for name in ("bad", "z")]
+    assert flows.resume(text).status == "failed"
+    flows.calls()
+    for path in broken:
+        path.unlink()
+    assert (flows.resume(text).status, flows.calls()) == ("done", again)
+
+
+@pytest.mark.parametrize("broken", ["bad", "z"])
+def test_with_no_workpiece_an_edited_blob_gives_its_new_rows_and_no_others(flows, broken):
+    flows.write("a.txt", "bad\nsame\nsame\nlast")
+    mark = flows.write(f"break-{broken}", "")
+    assert (flows.resume(ROWS).status, flows.calls()) == ("failed", ["bad", "last", "same", "same", "z"])
+    mark.unlink()
+    replace_later(flows, "same\nsame\nlast\nsame\nnew")
+    assert flows.resume(ROWS).status == "done"
+    assert [call for call in flows.calls() if call != "z"] == ["new", "same"]
+
+
+def test_a_value_is_the_same_whatever_the_order_of_its_fields(flows):
+    text = "stages: {source: {job: source.py}, a: {each: {emitted: source}, job: {script: note.py, input: paid}}}"
+    flows.script("source", "def main(emit):\n    emit('x', {'a': 1, 'b': 2})\n    raise OSError")
+    assert (flows.resume(text).status, flows.calls()) == ("failed", ["paid"])
+    flows.script("source", "def main(emit): emit('x', {'b': 2, 'a': 1})")
+    assert (flows.resume(text).status, flows.calls()) == ("done", [])
+
+
+def test_the_retry_that_settles_a_doubt_also_runs_what_failed_beside_it(flows):
+    text = "stages: {pay: {job: pay.py}, a: {job: {script: note.py, input: a}}}"
+    flows.script("pay", "from lib_worker.outcomes import InDoubt\ndef main(): raise InDoubt('paid?')")
+    broken = flows.write("break-a", "")
+    with pytest.raises(InDoubt):
+        flows.resume(text)
+    broken.unlink()
+    flows.script("pay", "def main(): pass")
+    assert (flows.resume(text).status, flows.calls()) == ("done", ["a", "a"])
