@@ -26,7 +26,7 @@ from fob_worker.pages.finder import QuickFinder, meant
 from lib_worker.bins import names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.passage import read_error
-from lib_worker.bins.progress import Progress
+from lib_worker.bins.progress import CHECKPOINT, Progress
 from lib_worker.errors import FobError
 from lib_worker.layout import DISMISSED, Bin
 
@@ -138,7 +138,8 @@ def documents(found: dict[str, Any], visit: Visit) -> dict[str, Any]:
 def one(monitor: Monitor, visit: Visit) -> Response:
     found = story_of(monitor, visit)
     stations = monitor.floor.crew.definitions.stations
-    return visit.show("workpiece.html", piece=found, stations=stations, **documents(found, visit))
+    resumes = found["folder"] and os.path.exists(f"{Progress.of(found['folder']).folder}/{CHECKPOINT}")
+    return visit.show("workpiece.html", piece=found, stations=stations, resumes=resumes, **documents(found, visit))
 
 
 def _open(folder: str, name: str) -> BinaryIO | None:

@@ -1,6 +1,7 @@
 """Failures in bulk, search, metrics, and the counts behind them."""
 
 import os
+import re
 import time
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -54,6 +55,24 @@ def test_an_approver_sees_what_earlier_steps_of_the_station_made(site, visitor):
     owner = visitor(link_of(site.start()))
     site.drop("order.txt", "an order")
     assert "drafted here" in owner.get(owner.find("/approvals", "/approvals/review")).text
+
+
+def test_one_that_was_edited_while_it_waited_can_start_over(site, visitor):
+    site.steps("@define_step(slug='read', side_effects=False)\ndef read(workpiece): pass")
+    site.line("read", "lib-worker:approval", watch=True)
+    owner = visitor(link_of(site.start()))
+    site.drop("order.txt", "an order")
+    review = owner.find("/approvals", "/approvals/review")
+    site.write("temp/stations/L1/input/order/order.txt", "another order")
+    owner.submit(owner.find(review, "/approvals/approve"))
+    page = owner.find("/failures", r"/workpiece\?")
+    assert "Start over" in owner.get(page).text
+    owner.submit(owner.find(page, r"/workpiece/retry\?fresh"))
+    review = owner.find("/approvals", "/approvals/review")
+    assert "another order" in owner.get(review).text
+    owner.submit(owner.find(review, "/approvals/reject"))
+    decisions = re.findall(r"<b>(\w+)</b> by", owner.get(page).text)
+    assert decisions == ["Approved", "Retried", "Rejected"]
 
 
 def test_a_message_opens_at_its_pdf_and_not_at_the_senders_logo():
