@@ -14,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 
 from fob_orc import limits
-from fob_orc.access import require
+from fob_orc.access import Gate, require
 from fob_orc.api.answers import Error, answer
 from fob_orc.errors import Refused, invalid
 from fob_orc.rules import Orchestrator
@@ -89,14 +89,18 @@ class _Read(Request):
         return self.parsed
 
 
+def admit(request: Request) -> Identity:
+    gate: Gate = request.app.state.gate
+    address = request.client.host if request.client else ""
+    return gate.admit(request.headers.get("api-key"), request.headers.get("api-secret"), address)
+
+
 class _Guarded(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, terms = super().get_route_handler(), self.openapi_extra or {}
 
         async def guarded(request: Request) -> Response:
-            credentials = request.headers.get("api-key"), request.headers.get("api-secret")
-            address = request.client.host if request.client else ""
-            request.state.caller = await run_in_threadpool(request.app.state.gate.admit, *credentials, address)
+            request.state.caller = await run_in_threadpool(admit, request)
             require(request.state.caller, terms["x-roles"])
             raw = await _body(request, terms["x-body-bytes"])
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"  # whatever `curl -d` claims

@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from fob_orc import limits
 from fob_orc.access import ANY_KEY, WORKERS
 from fob_orc.api.answers import explain
-from fob_orc.api.guard import Caller, Routes, Rules
+from fob_orc.api.guard import Caller, Routes, Rules, admit
 from fob_orc.errors import forbidden
 from fob_orc.rules.base import ID
 from fob_orc.rules.workers import Worker, has_news
@@ -141,12 +141,17 @@ def close_session(worker: Located, id: str) -> One[None]:
 async def poll(request: Request, rules: Rules, worker: Located, message: HeartbeatMessage) -> One[Instructions]:
     """The heartbeat. Answers when there is news, or after `wait` seconds."""
     heartbeat = cast(Heartbeat, message.model_dump(exclude={"wait"}))
+
+    def look() -> Instructions:
+        admit(request)  # the key may have been revoked while this waited
+        return worker.poll(heartbeat)
+
     loop, rung = asyncio.get_running_loop(), asyncio.Event()
     deadline = loop.time() + message.wait
     with rules.database.bell.listening(worker.location, lambda: loop.call_soon_threadsafe(rung.set)):
         while True:
             rung.clear()
-            answer = await run_in_threadpool(worker.poll, heartbeat)
+            answer = await run_in_threadpool(look)
             if has_news(answer, heartbeat) or request.app.state.closing:
                 break
             try:

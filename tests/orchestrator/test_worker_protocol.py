@@ -7,6 +7,7 @@ from fob_orc.errors import Refused
 from fob_orc.rules import Orchestrator
 from fob_orc.rules.workers import has_news
 from tests.orchestrator.rig import heartbeat, hello, report, station
+from tests.support import until
 
 
 @pytest.fixture
@@ -47,6 +48,16 @@ def test_a_trigger_from_another_process_ends_a_long_poll(worker, database):
             polling.result(0.3)
         id = other.runs.trigger("L1")
         assert listed(polling.result(), "run") == [id]
+
+
+def test_a_key_revoked_during_a_long_poll_is_handed_no_run(worker, rules):
+    idle = heartbeat(revision=worker.poll(heartbeat())["revision"])
+    with ThreadPoolExecutor() as pool:
+        polling = pool.submit(worker.poll, idle, limits.POLL_SECONDS)
+        until(lambda: rules.database.bell._listeners)
+        rules.keys.revoke("root")
+        rules.runs.trigger("L1")
+        assert refusal(polling.result).status == 401
 
 
 def test_a_cancel_reaches_the_worker_once_and_its_last_counts_are_kept(orc, worker):
