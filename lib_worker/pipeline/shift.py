@@ -122,8 +122,8 @@ class Shift:
                     result = finish(result)
         except Drop:
             return _Outcome(row, "dropped", "src-queue-commit-on-error", pushes)
-        except (Exception, SystemExit) as error:
-            if disk.is_full(error):
+        except BaseException as error:  # sys.exit() and asyncio's CancelledError are failed tries too
+            if isinstance(error, KeyboardInterrupt) or disk.is_full(error):
                 raise
             return self._failed(row, error)
         finally:

@@ -1,3 +1,4 @@
+import asyncio
 import errno
 import itertools
 import sqlite3
@@ -211,6 +212,16 @@ def test_a_payload_damaged_in_the_file_ends_as_a_dead_letter(pipeline, a, b):
     pipeline.drain()
     dead = pipeline.deadletter.pop()
     assert (emptied(b), dead.payload) == ([2], "{oops") and "not JSON" in dead.error
+
+
+def test_a_cancelled_task_is_a_failed_try(pipeline, a):
+    async def cancelled(item):
+        raise asyncio.CancelledError
+
+    Sink(a).on_data(cancelled)
+    a.push(1)
+    pipeline.drain()
+    assert pipeline.deadletter.pop().error == "CancelledError"
 
 
 def test_a_full_disk_costs_no_try(pipeline, a):
