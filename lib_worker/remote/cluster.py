@@ -1,6 +1,7 @@
 """In a runner: the connection to Dask's scheduler, and a seat on one of its workers."""
 
 import contextlib
+import functools
 import os
 import queue
 import time
@@ -10,6 +11,7 @@ from importlib import metadata
 from typing import Any, ClassVar
 
 import distributed
+from distributed.utils import LoopRunner
 
 from lib_worker.remote.seat import PARCEL, Reply, fob_exchange
 from lib_worker.running.trying import NoVerdict, Unavailable
@@ -20,7 +22,7 @@ _SILENCE = 60.0  # seconds without an answer, after which a Dask worker counts a
 _LOOK = 0.5
 _TOPICS = 64  # the scheduler never forgets a topic, and sends each event to all who share one
 _VERSION = metadata.version("fob-lines")
-_Client: Any = distributed.Client  # which has no types
+_Untyped: Any = distributed.Client
 _STAY = "Its workpieces wait in `input`."
 
 
@@ -32,6 +34,31 @@ class WorkerLost(Lost):
     pass
 
 
+class _Client(_Untyped):  # type: ignore[misc]
+    def start(self, **options: Any) -> None:
+        try:
+            # Dask's own limit leaves out the handshake, so a scheduler that is frozen would hold this for ever.
+            super().start(callback_timeout=PATIENCE * 1.5, **options)
+        except BaseException:
+            self.hang_up()
+            raise
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(Exception):
+            self.close(timeout=1)
+
+    def __del__(self) -> None:
+        """Dask's takes a lock that the collector's own thread may hold."""
+
+
+@functools.cache
+def _loop() -> Any:
+    """For all of this runner's clients: one that fails never ends a thread of its own."""
+    runner: Any = LoopRunner()
+    runner.start()
+    return runner.loop
+
+
 class Cluster:
     _current: ClassVar["Cluster | None"] = None
 
@@ -39,7 +66,7 @@ class Cluster:
     def at(cls, address: str) -> "Cluster":
         """This runner's connection, made again if it has broken."""
         if cls._current and (cls._current.address, cls._current.client.status) != (address, "running"):
-            cls._current.close()
+            cls._current.client.hang_up()
             cls._current = None
         cls._current = cls._current or cls(address)
         return cls._current
@@ -50,7 +77,7 @@ class Cluster:
         self._token = ""
         self._seated: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         try:
-            self.client = _Client(address, timeout=PATIENCE, set_as_default=False, name="fob")
+            self.client = _Client(address, loop=_loop(), timeout=PATIENCE, set_as_default=False, name="fob")
             self.client.subscribe_topic(self._topic, self._heard)
         except Exception as error:
             raise self._unreachable(error) from None
@@ -61,14 +88,11 @@ class Cluster:
 
     def _unreachable(self, error: BaseException) -> Unavailable:
         cause = str(error.__cause__ or error).rpartition(">: ")[2] or type(error).__name__
+        certificates = " or the DASK_ settings for TLS in .env" if self.address.startswith("tls:") else ""
         return Unavailable(
             f"The Dask scheduler at {self.address} cannot be reached ({cause}). {_STAY} "
-            "Start it, or correct `dask` in .orchestrator/worker.json."
+            f"Start it, or correct `dask` in .orchestrator/worker.json{certificates}."
         )
-
-    def close(self) -> None:
-        with contextlib.suppress(Exception):
-            self.client.close(timeout=1)
 
     def call(self, seconds: float, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """A method of the client, with a time limit, which most of them lack."""
@@ -85,7 +109,7 @@ class Cluster:
                 raise ConnectionError("the connection was lost")
             return bool(self.call(PATIENCE, self.client.nthreads))
         except Exception as error:
-            self.close()
+            self.client.hang_up()
             raise self._unreachable(error) from None
 
     def take_seat(self, key: str, give_up: Callable[[], bool]) -> "Seat":
@@ -94,7 +118,7 @@ class Cluster:
         try:
             task = self.client.submit(_holding(), (token, key, self._topic), _VERSION, key=token)
         except Exception as error:
-            self.close()
+            self.client.hang_up()
             raise self._unreachable(error) from None
         try:
             staffed = time.monotonic()

@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import Site, intake, lacking, until
@@ -96,6 +98,31 @@ def test_an_unreachable_cluster_leaves_workpieces_in_input_and_says_so(site, tmp
     assert (site.bin("L1/input"), site.bin("L1/doing"), site.bin("L1/failed")) == (NAMES, [], [])
     records = json.loads(site.orc("work-records", "list", "--json").stdout)
     assert address in json.dumps(records)
+
+
+CONNECT = """
+import sys, threading
+from lib_worker.remote import cluster
+
+cluster.PATIENCE = 0.1
+for address in sys.argv[1:]:
+    try:
+        cluster.Cluster(address)
+    except cluster.Unavailable as error:
+        print(error)
+print([thread.name for thread in threading.enumerate()].count("IO loop"))
+"""
+
+
+def test_a_connection_that_fails_says_so_and_leaves_no_thread():
+    with socket.socket() as deaf, socket.create_server(("127.0.0.1", 0)) as frozen:
+        deaf.bind(("127.0.0.1", 0))
+        ways = ("tcp", deaf), ("tcp", frozen), ("tls", frozen)
+        addresses = [f"{scheme}://127.0.0.1:{each.getsockname()[1]}" for scheme, each in ways]
+        said = subprocess.run([sys.executable, "-c", CONNECT, *addresses], capture_output=True, text=True, timeout=60)
+    refused, silent, without_certificates, loops = said.stdout.splitlines()
+    assert "cannot be reached" in refused and "timed out" in silent and "TLS in .env" in without_certificates
+    assert loops == "1"
 
 
 def test_the_daemon_goes_on_when_a_killed_scheduler_is_back(site, own_cluster, tmp_path):
