@@ -26,6 +26,7 @@ PARCEL = 4 << 20
 _LOOK = 0.1  # seconds between looks for a cancel
 _LINGER = 0.002  # for more bytes, which saves a round trip
 _SPARE_PROCESSES = 3
+_SIGNALS = {each.value: each.name for each in signal.Signals}  # real-time signals have no name
 
 
 class Request(NamedTuple):
@@ -76,7 +77,7 @@ class StepProcess:
     def ended(self) -> str | None:
         if (code := self._process.poll()) is None:
             return None
-        return f"exited with status {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
+        return f"exited with status {code}" if code >= 0 else f"was killed by {_SIGNALS.get(-code, f'signal {-code}')}"
 
     def carry(self, data: bytes, wait: float) -> Reply:
         self.used = True

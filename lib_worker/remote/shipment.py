@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from lib_worker import templates
 from lib_worker.definitions import WorkerSettings
 from lib_worker.errors import FobError
 from lib_worker.project import Project
@@ -49,7 +50,8 @@ def pack(project: Project, settings: WorkerSettings, templated: frozenset[str]) 
     marks = sorted((name, (s := os.stat(path)).st_size, s.st_ctime_ns) for name, path in files.items())
     if sum(size for _, size, _ in marks) > MAX_BYTES:
         raise _too_large(f"{MAX_BYTES >> 20} MB")
-    withheld = set(templated)
+    webhook = settings.alerts.webhook if settings.alerts else ""
+    withheld = {*templated, *(reference.removeprefix("env.") for reference in templates.references(webhook))}
     for path in files.values():
         if withheld and path.endswith(".py"):
             code = Path(path).read_bytes()

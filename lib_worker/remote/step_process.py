@@ -51,7 +51,8 @@ class FarTry:
         self.attempt: int = facts["attempt"]
         self.dry_run: bool = facts["dry_run"]
         self.timeout_seconds: float | None = facts["timeout_seconds"]
-        self._open_wire: Wire | None = wire
+        self._connection = wire
+        self._may_talk = True
         self._catalog = catalog
         self._folder = folder
         self._home: str = facts["root"]
@@ -61,12 +62,14 @@ class FarTry:
         self._mirrors: dict[str, Mirror] = {}
         self._workpiece = Workpiece(self._take("work", f"doing/{facts['name']}"), facts["pointer"], self._log)
         self._workpiece.routed_to = facts["route"]
+        self._may_talk = False
 
     @property
     def _wire(self) -> Wire:
-        if not self._open_wire:
-            raise FobError("This `ctx` belongs to a step that has ended.")
-        return self._open_wire
+        """Between calls, a thread that a step has left running would take the runner's next message for its answer."""
+        if not self._may_talk:
+            raise FobError("This `ctx` or `workpiece` belongs to a step that has ended.")
+        return self._connection
 
     def _take(self, name: str, below: str) -> str:
         mirror = Mirror(f"{self._folder}/{below}")
@@ -76,6 +79,7 @@ class FarTry:
         return mirror.folder
 
     def call(self, place: int, slug: str, config: dict[str, Any], outputs: dict[str, Any], signal: Any) -> None:
+        self._may_talk = True
         self._signal = signal
         self._workpiece.outputs = outputs
         offered = {"workpiece": self._workpiece, "ctx": Context(cast(Host, self), place, slug)}
@@ -103,16 +107,18 @@ class FarTry:
             ending = "full" if disk.is_full(error) else "fail" if isinstance(error, Fail) else "error", failure
         os.chdir(self.root)
         sys.stdout.flush()
-        self._tell("ended", *ending)
+        with self._lock:
+            self._wire.send("ended", *ending)
+            self._may_talk = False
 
     def close(self) -> None:
-        with self._lock:
-            self._open_wire = None
         disk.remove(self._folder)
 
     def _send_changes(self) -> None:
         with self._lock:
             for name, mirror in self._mirrors.items():
+                if name != "work":  # a step may clear its state by removing the folder
+                    os.makedirs(mirror.folder, exist_ok=True)
                 self._wire.send("changes", name)
                 mirror.send(self._wire)
             if self._workpiece.routed_to:

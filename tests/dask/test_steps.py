@@ -25,6 +25,7 @@ def is_gone(pid):
 def test_each_outcome_of_a_step_comes_back(site, cluster):
     site.write(".env", "TOKEN=hunter2-hunter2\n")
     site.steps("""
+        import shutil, signal
         @define_step(slug="judge")
         def judge(workpiece, ctx, config):
             workpiece.write_json("partial.json", ctx.attempt)
@@ -33,7 +34,7 @@ def test_each_outcome_of_a_step_comes_back(site, cluster):
             if workpiece.id == "raises": raise ValueError(f"bad {config['token']}")
             if workpiece.id == "fails": raise Fail("no good", code=7)
             if workpiece.id == "dismissed": raise Dismiss("a newsletter")
-            if workpiece.id == "crashes": os._exit(3)
+            if workpiece.id == "crashes": os.kill(os.getpid(), getattr(signal, "SIGRTMIN", 8) + 1)  # which has no name
             if workpiece.id == "flaky" and ctx.attempt == 1: raise OSError("once")
             if workpiece.id == "routed": workpiece.route("odd")
             if workpiece.id == "splits":
@@ -41,6 +42,7 @@ def test_each_outcome_of_a_step_comes_back(site, cluster):
             if workpiece.id == "waits" and not (ctx.state_dir / "asked").exists():
                 (ctx.state_dir / "asked").touch()
                 raise Wait(0.01)
+            if workpiece.id == "waits": shutil.rmtree(ctx.state_dir)
     """)
     names = "raises", "fails", "dismissed", "crashes", "flaky", "routed", "splits", "waits"
     step = {"slug": "judge", "config": {"token": "{{env.TOKEN}}"}}
@@ -56,6 +58,7 @@ def test_each_outcome_of_a_step_comes_back(site, cluster):
         "crashes": ("RunnerDied", 3),
     }
     assert errors["fails"]["code"] == 7
+    assert "was killed by" in errors["crashes"]["message"]
     assert f"{site.root}/src/steps/steps.py" in errors["raises"]["stack"]
     assert list(site.path("L1/failed/raises").rglob("partial.json"))
     assert "judged" in [event["event"] for event in site.events("L1/failed/crashes")]
@@ -126,6 +129,28 @@ def test_more_runners_than_threads_settle_a_claim(site, cluster):
     assert (len(site.bin("L1/output")), len(site.bin("L1/dismissed"))) == (1, 3)
 
 
+def test_a_thread_that_outlives_its_step_disturbs_no_other(site, cluster):
+    site.steps("""
+        import contextlib, threading
+        @define_step(slug="chatter")
+        def chatter(workpiece):
+            def go_on():
+                with contextlib.suppress(Exception):
+                    while True:
+                        workpiece.log("still here")
+                        begun.set()
+            begun = threading.Event()
+            threading.Thread(target=go_on, daemon=True).start()
+            begun.wait()
+
+        @define_step(slug="next")
+        def next_one(workpiece): pass
+    """)
+    run_on_dask(site, "chatter", "next", files="abc")
+    assert site.bin("L1/output") == ["a", "b", "c"]
+    assert "station_retry" not in [event["event"] for name in "abc" for event in site.events(f"L1/output/{name}")]
+
+
 def test_edited_code_is_sent_again(site, cluster):
     site.steps("""
         from rates import RATE
@@ -185,8 +210,8 @@ def test_a_library_that_the_cluster_lacks_fails_no_workpiece(site, cluster, tmp_
     assert (site.bin("L1/input"), site.bin("L1/doing"), site.bin("L1/failed")) == (["a"], [], [])
 
 
-def test_a_secret_of_another_station_stays_off_the_cluster(site, cluster):
-    site.write(".env", "MAILBOX=for-the-mailbox\nNAMED=read-by-code\nIMPLICIT=read-by-a-library\n")
+def test_a_secret_of_another_station_or_of_the_worker_stays_off_the_cluster(site, cluster):
+    site.write(".env", "MAILBOX=for-the-mailbox\nNAMED=read-by-code\nIMPLICIT=read-by-a-library\nHOOK=for-alerts\n")
     site.steps("""
         @define_step(slug="look")
         def look(workpiece):
@@ -197,8 +222,9 @@ def test_a_secret_of_another_station_stays_off_the_cluster(site, cluster):
     """)
     site.station("M0", {"slug": "fetch", "config": {"a": "{{env.MAILBOX}}", "b": "{{env.NAMED}}"}}, line="M")
     site.line("look", executor="dask")
-    site.write(".orchestrator/worker.json", {"dask": cluster.address})
+    site.write(".orchestrator/worker.json", {"dask": cluster.address, "alerts": {"webhook": "{{env.HOOK}}"}})
     site.drop("a.txt", "a")
     site.run()
     seen = site.read("L1/output/a/seen.json")
-    assert {"read-by-code", "read-by-a-library"} <= set(seen) and "for-the-mailbox" not in seen
+    assert {"read-by-code", "read-by-a-library"} <= set(seen)
+    assert not {"for-the-mailbox", "for-alerts"} & set(seen)
