@@ -48,8 +48,8 @@ class Host(Protocol):
     timeout_seconds: float | None
 
     def identity(self) -> str: ...
-    def signal(self, place: int) -> Any: ...
-    def state_dir(self, place: int) -> Path: ...
+    def signal(self, slot: str) -> Any: ...
+    def state_dir(self, slot: str) -> Path: ...
     def checkpoint(self) -> None: ...
     def create(self, workpieces: Iterable[NewWorkpiece]) -> list[bool]: ...
     def claim(self, notes: Mapping[str, str]) -> dict[str, Claim]: ...
@@ -64,9 +64,9 @@ class Context:
 
     log = StepLog(logging.getLogger("fob.step"))
 
-    def __init__(self, host: Host, place: int, slug: str, scope: tuple[str, ...] = ()) -> None:
+    def __init__(self, host: Host, slot: str, slug: str, scope: tuple[str, ...] = ()) -> None:
         self.host = host
-        self._place = place
+        self._slot = slot
         self._slug = slug
         self._scope = scope
 
@@ -96,18 +96,18 @@ class Context:
     @property
     def signal(self) -> Any:
         """The data of the signal that woke this step, or None."""
-        return self.host.signal(self._place)
+        return self.host.signal(self._slot)
 
     @property
     def idempotency_key(self) -> str:
         """The same for every try of this step on this workpiece, and different for anything else."""
-        parts = (self.host.identity(), self.station, self._place, *self._scope)
+        parts = (self.host.identity(), self.station, self._slot, *self._scope)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
     @property
     def state_dir(self) -> Path:
         """This step's own folder, kept by each checkpoint until the step's work is finished."""
-        folder = self.host.state_dir(self._place)
+        folder = self.host.state_dir(self._slot)
         if self._scope:
             folder /= "job-" + hashlib.sha256(ascii(self._scope).encode()).hexdigest()[:16]
             folder.mkdir(exist_ok=True)
@@ -122,7 +122,7 @@ class Context:
 
     def scoped(self, *names: str) -> "Context":
         """The context of a job inside this step, with its own `idempotency_key` and `state_dir`."""
-        return Context(self.host, self._place, self._slug, (*self._scope, *names))
+        return Context(self.host, self._slot, self._slug, (*self._scope, *names))
 
     def checkpoint(self) -> None:
         """Make the working copy, `state_dir`, children and claims durable; a crash or a retry resumes from here."""

@@ -1,5 +1,6 @@
 """Stations, lines and worker settings: their fields, and the checks that need no step code."""
 
+import functools
 import graphlib
 import re
 from collections.abc import Mapping
@@ -87,6 +88,12 @@ class Gather(Definition):
     timeout_seconds: Seconds | None = None
 
 
+@functools.cache
+def _slots(slugs: tuple[str, ...]) -> tuple[str, ...]:
+    plain = [re.sub(r"[^a-z0-9_-]", "_", slug.lower())[:100] for slug in slugs]
+    return tuple(name if (n := plain[: at + 1].count(name)) == 1 else f"{name}~{n}" for at, name in enumerate(plain))
+
+
 class Station(Definition):
     ignored_keys = _WRITTEN_BY_JAVASCRIPT | {"applies_to", "mode"}
 
@@ -135,6 +142,10 @@ class Station(Definition):
         except DefinitionError as error:
             raise ValueError(f"steps: {error}") from None
         return self
+
+    def slots(self) -> tuple[str, ...]:
+        """What each step's state, signal and key go by. Unlike its index, this outlasts a step inserted above it."""
+        return _slots(tuple(entry.slug for entry in self.steps))
 
     def outline(self) -> Outline:
         return Outline.of(self.model_dump(include={"short_code", "line", "steps", "dependencies"}))

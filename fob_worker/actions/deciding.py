@@ -113,9 +113,9 @@ def approvers_of(floor: Floor, place: Found, wait: Waiting) -> list[str]:
     """Today's list rules where the file spells it out, so that taking a name off it holds for those that wait."""
     approvers: list[str] = wait["details"]["approval"]["approvers"]
     station = floor.crew.definitions.stations.get(place.bin.station)
-    for entry in station.steps[wait["place"] : wait["place"] + 1] if station else ():
-        today = entry.config.get("approvers", [])
-        if entry.slug == wait["step"] == "lib-worker:approval" and isinstance(today, list) and "{{" not in str(today):
+    if station and wait["step"] == "lib-worker:approval" and wait["slot"] in station.slots():
+        today = station.steps[station.slots().index(wait["slot"])].config.get("approvers", [])
+        if isinstance(today, list) and "{{" not in str(today):
             approvers = today
     return approvers
 

@@ -10,7 +10,6 @@ from fob_worker.actions.handling import Result
 from fob_worker.inspection.story import read_events
 from lib_worker.bins import names, pointer
 from lib_worker.bins.census import Found
-from lib_worker.bins.listing import visible
 from lib_worker.bins.manifest import Entry, Move
 from lib_worker.bins.passage import Passage, new_scratch, read_error
 from lib_worker.bins.progress import WAIT, Progress, Waiting
@@ -85,18 +84,18 @@ def _in_doubt(passage: Passage, fresh: bool) -> bool:
 
 
 def _resolution(floor: Floor, passage: Passage, resolve: str, result: Any) -> Move:
-    slugs = [entry.slug for entry in floor.crew.definitions.station(passage.station).steps]
-    places = [place for place, kind in enumerate(floor.crew.plans[passage.station].kinds) if kind == "workpiece"]
+    station, slug = floor.crew.definitions.station(passage.station), (read_error(passage.folder) or {}).get("step")
+    slots = [slot for slot, entry in zip(station.slots(), station.steps, strict=True) if entry.slug == slug]
     checkpoint = passage.progress.checkpoint()
-    if not checkpoint or len(checkpoint["finished"]) >= len(places):
+    if not checkpoint or (passed := checkpoint["finished"].count(str(slug))) >= len(slots):
         raise FobError(f"{passage.name} has no checkpoint that fits its station. Use --fresh --repeat-effects.")
-    place, now = places[len(checkpoint["finished"])], time.time()
+    now = time.time()
     wait = Waiting(
         until=now,
         since=now,
         reason=f"resolved as {resolve}",
-        place=place,
-        step=slugs[place],
+        slot=slots[passed],
+        step=str(slug),
         attempt=1,
         crashes=0,
         scope="workpiece",
@@ -125,8 +124,8 @@ def unfinished_effects(floor: Floor, place: Found) -> list[str]:
     if not checkpoint:
         return []
     station = floor.crew.definitions.stations.get(code)
-    slugs = {str(number): entry.slug for number, entry in enumerate(station.steps if station else ())}
-    begun = [slugs.get(name, f"step {name}") for name in visible(progress.state) if visible(f"{progress.state}/{name}")]
+    slugs = {slot: entry.slug for slot, entry in zip(station.slots(), station.steps, strict=True)} if station else {}
+    begun = [slugs.get(slot, slot) for slot in progress.begun()]
     return with_effects(floor, code, [*checkpoint["finished"], *begun])
 
 

@@ -225,7 +225,7 @@ class Passage:
         hold = wait["until"] if wait["scope"] == "station" else None
         return Entry("waiting", moves, [self.progress.folder], self.inputs, note=wait["reason"], hold_until=hold)
 
-    def after_error(self, failure: Failure, place: int, retry: "Retry", *, crashed: bool = False) -> Entry:
+    def after_error(self, failure: Failure, slot: str, retry: "Retry", *, crashed: bool = False) -> Entry:
         """Another try later, or `failed` when the tries are used up. A crash has its own count."""
         crashes = (self.waited["crashes"] if self.waited else 0) + crashed
         if crashes >= MAX_CRASHES or (not crashed and self.attempt - crashes >= retry.attempts):
@@ -235,14 +235,14 @@ class Passage:
             until=now + (0 if crashed else retry.delay(self.attempt - crashes)),
             since=now,
             reason=f"try {self.attempt} failed: {failure['message']}",
-            place=place,
+            slot=slot,
             step=failure["step"] or "",
             attempt=self.attempt + 1,
             crashes=crashes,
             scope="workpiece",
             details={},
         )
-        if self.waited and self.waited["place"] == place and "signal" in self.waited:
+        if self.waited and self.waited["slot"] == slot and "signal" in self.waited:
             wait["signal"] = self.waited["signal"]
         return self.waiting(wait, None, "station_retry")
 

@@ -4,7 +4,7 @@ checkpoint.json   which steps have finished, and what they returned
 wait.json         why it is set aside, until when, and any signal
 log.jsonl         its log so far, while the input's own log stays untouched
 work/             the working copy, when it is not in `doing`
-state/<place>/    each step's `ctx.state_dir`
+state/<slot>/     each step's `ctx.state_dir`
 children/<n>/     children that are not published yet
 """
 
@@ -15,6 +15,7 @@ from typing import Any, NotRequired, TypedDict
 
 from lib_worker import jsonio
 from lib_worker.bins import disk, names, pointer
+from lib_worker.bins.listing import visible
 from lib_worker.bins.manifest import Move
 
 CHECKPOINT = "checkpoint.json"
@@ -38,8 +39,8 @@ class Waiting(TypedDict):
     """Seconds since the epoch; None waits for a signal."""
     since: float
     reason: str
-    place: int
-    """The step's index in its station."""
+    slot: str
+    """See `Station.slots`."""
     step: str
     attempt: int
     """The number of the next try."""
@@ -90,6 +91,10 @@ class Progress:
         except pointer.Damaged:
             return None  # its step will say again whether it must wait
         return found
+
+    def begun(self) -> list[str]:
+        """The slots of the steps that have left something in their `state_dir`."""
+        return [slot for slot in visible(self.state) if visible(f"{self.state}/{slot}")]
 
     def has_checkpoint(self) -> bool:
         return disk.exists(f"{self.folder}/{CHECKPOINT}")

@@ -143,13 +143,13 @@ class _JobHost:
     def mask(self, text: str) -> str:
         return self._host.mask(text)
 
-    def signal(self, place: int) -> Any:
+    def signal(self, slot: str) -> Any:
         return self._signal
 
     def identity(self) -> str:
         return str(self._link.ask("identity"))
 
-    def state_dir(self, place: int) -> Path:
+    def state_dir(self, slot: str) -> Path:
         return Path(self._link.ask("state_dir", place))
 
     def checkpoint(self) -> None:

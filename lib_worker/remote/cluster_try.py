@@ -66,7 +66,7 @@ class ClusterTry(WorkpieceTry):
             lost = isinstance(error, Lost)
             message = f"Step {self.slug}: {error}."
             failure = Failure(name="RunnerDied" if lost else "Timeout", message=message, stack="", step=self.slug)
-            return self.passage.after_error(failure, self.place, self.assignment.station.retry, crashed=lost)
+            return self.passage.after_error(failure, self.slot, self.assignment.station.retry, crashed=lost)
 
     def run_steps(self) -> None:
         self.seat = self._cluster.take_seat(self._shipment.key, lambda: self.bench.gauge.stop)
@@ -120,7 +120,7 @@ class ClusterTry(WorkpieceTry):
 
     def invoke(self, step: Step, config: dict[str, Any], offered: dict[str, Any]) -> Any:
         self._at_rest = False
-        self.wire.send("call", self.place, step.slug, config, self.workpiece.outputs, self.signal(self.place))
+        self.wire.send("call", self.slot, step.slug, config, self.workpiece.outputs, self.signal(self.slot))
         how, value = self._attend()
         if how == "full":
             raise self._unavailable("has a full disk. Make room in its local directory.")
@@ -195,8 +195,8 @@ class ClusterTry(WorkpieceTry):
             self.seat.step_aside()  # the key's holder may be waiting for this very thread
         super().await_holder()
 
-    def _share_state(self, place: int) -> None:
-        mirror = self._mirrors[f"state-{place}"] = Mirror(str(self.state_dir(self.places[self.places.index(place)])))
+    def _share_state(self, slot: str) -> None:
+        mirror = self._mirrors[f"state-{slot}"] = Mirror(str(self.state_dir(slot)))  # refuses any other name
         mirror.send(self.wire)
 
     def _create(self, children: list[list[Any]]) -> list[bool]:

@@ -78,11 +78,11 @@ class FarTry:
         self._mirrors[name] = mirror
         return mirror.folder
 
-    def call(self, place: int, slug: str, config: dict[str, Any], outputs: dict[str, Any], signal: Any) -> None:
+    def call(self, slot: str, slug: str, config: dict[str, Any], outputs: dict[str, Any], signal: Any) -> None:
         self._may_talk = True
         self._signal = signal
         self._workpiece.outputs = outputs
-        offered = {"workpiece": self._workpiece, "ctx": Context(cast(Host, self), place, slug)}
+        offered = {"workpiece": self._workpiece, "ctx": Context(cast(Host, self), slot, slug)}
         before = _state_of(self.root)
         try:
             try:
@@ -150,13 +150,13 @@ class FarTry:
     def identity(self) -> str:
         return self._workpiece.uid
 
-    def signal(self, place: int) -> Any:
+    def signal(self, slot: str) -> Any:
         return self._signal
 
-    def state_dir(self, place: int) -> Path:
+    def state_dir(self, slot: str) -> Path:
         with self._lock:
-            if (name := f"state-{place}") not in self._mirrors:
-                self._wire.send("ask", "state_dir", place)
+            if (name := f"state-{slot}") not in self._mirrors:
+                self._wire.send("ask", "state_dir", slot)
                 self._take(name, name)
                 self._answer()
             os.makedirs(folder := self._mirrors[name].folder, exist_ok=True)

@@ -28,10 +28,10 @@ class _Alone:
     def identity(self) -> str:
         return self.work_record.id
 
-    def signal(self, place: int) -> Any:
+    def signal(self, slot: str) -> Any:
         return None
 
-    def state_dir(self, place: int) -> Path:
+    def state_dir(self, slot: str) -> Path:
         folder = Path(self.station_folder, "state")
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -59,4 +59,4 @@ class _Alone:
 
 
 def context(folder: Path, find_step: Callable[[str], Step]) -> Context:
-    return Context(_Alone(folder, find_step), 0, "")
+    return Context(_Alone(folder, find_step), "", "")

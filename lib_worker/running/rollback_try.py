@@ -32,13 +32,21 @@ class RollbackTry(Try):
             self.workpiece = Workpiece(self._copy, pointer.identify(self._folder), lambda event, fields: None)
             if checkpoint := self.progress.checkpoint():
                 self.workpiece.outputs.update(checkpoint["outputs"])
-            results = {}
+            results: dict[str, Any] = {
+                slot: {"notes": [f"Not undone: {slot} is no longer a step of {self.station}."]}
+                for slot in self.progress.begun()
+                if slot not in self.slots
+            }
             for place, entry in reversed(list(enumerate(self.assignment.station.steps))):
                 step = self.find_step(entry.slug)
-                if step.rollback and os.path.isdir(f"{self.progress.state}/{place}"):
+                if step.rollback and os.path.isdir(f"{self.progress.state}/{self.slots[place]}"):
                     self.place = self.bench.gauge.place = place
                     config = step.validate_config(step_config(step, entry.config, {}, self.outputs))
-                    offered = {"ctx": Context(self, place, step.slug), "workpiece": self.workpiece, "config": config}
+                    offered = {
+                        "ctx": Context(self, self.slot, step.slug),
+                        "workpiece": self.workpiece,
+                        "config": config,
+                    }
                     wanted = asked_by(f"the rollback of {step.slug}", step.rollback, tuple(offered))
                     results[step.slug] = jsonio.plain(call_by_name(step.rollback, wanted, offered))
             return results

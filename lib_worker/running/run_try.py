@@ -56,7 +56,7 @@ class RunTry(StationTry):
     def __init__(self, bench: Bench, assignment: Assignment, place: int) -> None:
         super().__init__(bench, assignment)
         self.place = place
-        self.progress = run_progress(self.station_folder, f"run-{place}")
+        self.progress = run_progress(self.station_folder, f"run-{self.slot}")
         self._identity = assignment.run_id
 
     @classmethod
@@ -68,8 +68,7 @@ class RunTry(StationTry):
 
     def run(self) -> Any:
         if disk.exists(self.progress.folder):
-            checkpoint = self.progress.checkpoint()
-            if checkpoint and checkpoint["finished"] == self._as_checkpoint()["finished"]:
+            if checkpoint := self.progress.checkpoint():
                 self._identity = checkpoint["identity"]
                 disk.remove(f"{self.progress.folder}/{WAIT}")
             else:

@@ -127,7 +127,7 @@ class StationRun:
         """The steps to skip because an earlier run has a checkpoint past them. Conveyors always run."""
         slugs = [entry.slug for entry in self.station.steps]
         for place in reversed(range(len(slugs))) if disk.exists(f"{self.driver.folder}/.progress") else ():
-            checkpoint = run_progress(self.driver.folder, f"run-{place}").checkpoint()
+            checkpoint = run_progress(self.driver.folder, f"run-{self.station.slots()[place]}").checkpoint()
             if checkpoint and checkpoint["finished"] == slugs[:place]:
                 self.outputs.update(checkpoint["outputs"])
                 return {before for before in range(place) if slugs[before] not in (MOVE_FILES, ARCHIVE)}
@@ -211,13 +211,13 @@ class StationRun:
         # A runner that dies while the worker is stopping has most likely had the same signal.
         if task.names and not self.run.cancelled and (how == "timeout" or (how == "died" and not self.floor.stopping)):
             passage = Passage(self.driver.folder, task.names[0], self.run.id)
-            slug = self.station.steps[task.place].slug
+            slug, slot = self.station.steps[task.place].slug, self.station.slots()[task.place]
             name = "Timeout" if how == "timeout" else "RunnerDied"
             failure = Failure(name=name, message=f"Step {slug}: {value}.", stack="", step=slug)
             try:
                 if passage.present():
                     passage.look()
-                    self.commit([passage.after_error(failure, task.place, self.station.retry, crashed=how == "died")])
+                    self.commit([passage.after_error(failure, slot, self.station.retry, crashed=how == "died")])
                     task.names.popleft()
             except OSError as error:
                 self._put_back(task)

@@ -96,12 +96,17 @@ class Try:
         self.work_record = WorkRecord(assignment.run_id, assignment.step_outputs)
         self.dry_run = assignment.dry_run
         self.timeout_seconds = assignment.station.timeout_seconds
+        self.slots = assignment.station.slots()
         self.place = 0
         self.lock = threading.RLock()
 
     @property
     def slug(self) -> str:
         return self.assignment.station.steps[self.place].slug
+
+    @property
+    def slot(self) -> str:
+        return self.slots[self.place]
 
     def call(self, place: int, offered: dict[str, Any]) -> Any:
         entry = self.assignment.station.steps[place]
@@ -117,7 +122,7 @@ class Try:
             timing[1] += 1
 
     def invoke(self, step: Step, config: dict[str, Any], offered: dict[str, Any]) -> Any:
-        offered["ctx"] = Context(self, self.place, step.slug)
+        offered["ctx"] = Context(self, self.slot, step.slug)
         with self.time_limit(None if step.backend else self.timeout_seconds):
             return step.call(config, offered)
 
@@ -142,7 +147,7 @@ class Try:
             until=wait.until,
             since=time.time(),
             reason=self.mask(wait.reason) or f"{self.slug} is waiting",
-            place=self.place,
+            slot=self.slot,
             step=self.slug,
             attempt=self.attempt,
             crashes=crashes,
@@ -162,11 +167,11 @@ class Try:
     def create(self, workpieces: Iterable[NewWorkpiece]) -> list[bool]:
         raise NotImplementedError
 
-    def signal(self, place: int) -> Any:
+    def signal(self, slot: str) -> Any:
         return None
 
-    def state_dir(self, place: int) -> Path:
-        folder = Path(self.progress.state, str(place))
+    def state_dir(self, slot: str) -> Path:
+        folder = Path(self.progress.state, slot)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -69,7 +69,7 @@ class WorkpieceTry(Try):
                 failure["step"] = None
             if isinstance(error, Fail) or not staged:
                 return passage.failed(failure)
-            return passage.after_error(failure, self.place, self.assignment.station.retry)
+            return passage.after_error(failure, self.slot, self.assignment.station.retry)
 
     def _take_up(self) -> None:
         passage = self.passage
@@ -81,6 +81,9 @@ class WorkpieceTry(Try):
         slugs = [self.assignment.station.steps[place].slug for place in self.places]
         if checkpoint["finished"] != slugs[: len(checkpoint["finished"])]:
             raise Damaged(f"The station's steps have changed since {checkpoint['finished']} finished. {START_AFRESH}")
+        if gone := [slot for slot in self.progress.begun() if slot not in self.slots]:
+            # Under a new slug it would start from nothing, and repeat what it has done.
+            raise Damaged(f"The station has lost the step {gone[0]}, which had begun. Put it back, or `retry --fresh`.")
         self.finished, self.own_outputs = list(checkpoint["finished"]), dict(checkpoint["outputs"])
         self.workpiece.outputs.update(self.own_outputs)
         self.workpiece.routed_to = checkpoint["route"]
@@ -168,22 +171,23 @@ class WorkpieceTry(Try):
     def identity(self) -> str:
         return self.workpiece.uid
 
-    def signal(self, place: int) -> Any:
+    def signal(self, slot: str) -> Any:
         waited = self.passage.waited
-        return waited.get("signal") if waited and waited["place"] == place else None
+        return waited.get("signal") if waited and waited["slot"] == slot else None
 
-    def state_dir(self, place: int) -> Path:
+    def state_dir(self, slot: str) -> Path:
         with self.lock:
-            folder = Path(self.progress.state, str(place))
-            if not folder.exists() and self.find_step(self.assignment.station.steps[place].slug).rollback:
+            folder = Path(self.progress.state, slot)
+            slug = self.assignment.station.steps[self.slots.index(slot)].slug
+            if not folder.exists() and self.find_step(slug).rollback:
                 # A step that can be undone must know that this workpiece has been here before.
                 kept = Progress.kept(self.station_folder, self.workpiece.uid)
-                if kept and os.path.isdir(f"{kept.state}/{place}"):
+                if kept and os.path.isdir(f"{kept.state}/{slot}"):
                     folder.parent.mkdir(exist_ok=True)
-                    disk.remove(draft := f"{folder}.copy")
-                    disk.copy_folder(f"{kept.state}/{place}", draft)
+                    disk.remove(draft := folder.with_name(f".{slot}"))
+                    disk.copy_folder(f"{kept.state}/{slot}", str(draft))
                     disk.rename(draft, folder)
-            return super().state_dir(place)
+            return super().state_dir(slot)
 
     def _as_checkpoint(self) -> Checkpoint:
         return Checkpoint(

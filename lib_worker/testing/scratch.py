@@ -69,7 +69,7 @@ def unhurried(station: Station) -> Station:
 
 
 def only(station: Station, places: Collection[int]) -> Station:
-    """The station with just these steps, and one try. Each keeps its place, and so its idempotency key."""
+    """The station with just these steps, and one try. Each keeps its place, which messages name."""
     code = station.short_code
     idle = StepEntry(slug=MOVE_FILES, config={"source_bin": f"{code}/input/none", "target_bin": f"{code}/input"})
     steps = [entry if place in places else idle for place, entry in enumerate(station.steps[: max(places) + 1])]

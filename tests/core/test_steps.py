@@ -74,6 +74,28 @@ def test_step_files_import_each_other_and_src(site):
     assert site.read("L1/output/A/out.json") == [38, "mine"]
 
 
+def test_a_key_outlasts_an_inserted_step_and_no_two_steps_share_one(site):
+    site.steps("""
+        @define_step(slug="pay")
+        def pay(workpiece, ctx):
+            with open("keys", "a") as keys:
+                print(ctx.idempotency_key, file=keys)
+
+        @define_step(slug="check")
+        def check(workpiece):
+            assert Path("mended").exists()
+    """)
+    site.line("pay", "check")
+    site.drop("a.txt", "a")
+    forked.complete(site)
+    site.write("mended", "")
+    site.line("check", "pay", "pay")
+    site.path("L1/failed/a").rename(site.path("L1/input/a"))
+    forked.complete(site)
+    first, again, twin = (site.root / "keys").read_text().split()
+    assert first == again != twin
+
+
 def test_a_failed_workpiece_is_its_untouched_input_and_mv_retries_it(site):
     site.steps("""
         @define_step(slug="work")

@@ -37,7 +37,7 @@ def test_the_example_line(site):
     assert site.bin("FL1/output") == ["CLAIM-1", "CLAIM-2"]
     assert output(site, "FL1/output/CLAIM-1") == {"euros": "250.10", "referred": False}
     assert "1395.00 is above the limit" in site.read("FL1/output/review/CLAIM-3/referral.json")["why"]
-    graph = describe(min(site.path("FL1/.kept").glob("*/state/1")))["graph"]
+    graph = describe(min(site.path("FL1/.kept").glob("*/state/lib-worker_flow")))["graph"]
     assert {stage["name"]: stage["after"] for stage in graph} == {
         "rates": [],
         "convert": ["rates"],

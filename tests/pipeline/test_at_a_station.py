@@ -29,7 +29,9 @@ def calls(site):
 
 
 def tables(site, address):
-    return {table["title"]: table["rows"] for table in describe(site.path(f"{address}/.progress/state/1"))["tables"]}
+    return {
+        table["title"]: table["rows"] for table in describe(min(site.path(address).glob(".progress/state/*")))["tables"]
+    }
 
 
 def test_the_example_fails_on_a_bad_row_and_a_retry_runs_only_that_row(site):

@@ -4,6 +4,8 @@ import textwrap
 
 import pytest
 
+from tests.core import forked
+
 OPENING = """
 from lib_worker.workflow import *
 
@@ -86,6 +88,23 @@ def test_a_doubt_fails_the_workpiece_until_it_is_resolved_and_a_resolution_count
     site.run("--strict")
     assert site.read("L1/output/one/.outputs.json")["pay"] == "REF-7"
     assert (site.read("L1/output/one/began.json"), calls(site)) == ({"bank": "ours"}, ["hold", "send", "send"])
+
+
+def test_a_step_that_is_inserted_or_renamed_does_not_make_a_workflow_pay_again(site):
+    stamp = '\n    @define_step(slug="stamp")\n    def stamp(workpiece): note("stamp")'
+    line(site, PAY.format(False) + PAY.format(False).replace("pay", "renamed").replace("Pay", "Renamed") + stamp)
+    site.write("kill-send", "")
+    site.run()
+    site.line("renamed")
+    site.path("L1/failed/one").rename(site.path("L1/input/one"))
+    forked.complete(site)
+    assert "lost the step pay" in site.read("L1/failed/one/error.json")["message"]
+    site.line("stamp", "pay")
+    site.path("L1/failed/one").rename(site.path("L1/input/one"))
+    forked.complete(site)
+    site.fob("workpieces", "retry", "one", "--resolve", "done")
+    forked.complete(site)
+    assert (site.bin("L1/output"), calls(site)) == (["one"], ["hold", "send", "stamp"])
 
 
 def test_a_rollback_names_the_action_in_doubt_that_it_left(site):
