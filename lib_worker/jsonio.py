@@ -32,9 +32,7 @@ def encode(value: Any, *, indent: bool = False) -> bytes:
 
 def plain(value: Any) -> Any:
     """The value as it will be after being stored and read back."""
-    if type(value) in (dict, list, int, str) and not value:
-        return type(value)()
-    return value if value is None or type(value) is bool else json.loads(encode(value).decode())
+    return json.loads(encode(value).decode())
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

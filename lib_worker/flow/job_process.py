@@ -150,7 +150,7 @@ class _JobHost:
         return str(self._link.ask("identity"))
 
     def state_dir(self, slot: str) -> Path:
-        return Path(self._link.ask("state_dir", place))
+        return Path(self._link.ask("state_dir", slot))
 
     def checkpoint(self) -> None:
         self._link.ask("checkpoint")

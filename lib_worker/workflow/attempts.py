@@ -67,15 +67,18 @@ def _call(stage: Stage, record: ActionRecord, action: Action, method: str) -> No
         return stage.note("state", action=record.id, state="done", **fields)
     if not has(action, "watcher"):
         return _doubt(stage, record, "its main returned IN_PROGRESS, but it has no watcher()")
+    if record.timed_out:  # and is asked once more, by a rollback or a retry
+        if record.state == "failed":
+            raise Paused(None, f"{record.title} is in progress")
+        return _doubt(stage, record, "it timed out, and its watcher still cannot say how it ended")
     if fields or record.state != "watching":
         stage.note("state", action=record.id, state="watching", **fields)
     now = stage.setting.clock()
     until = now + action.watch_seconds
     if action.timeout_seconds is not None:
         if method == "watcher" and now >= record.since + action.timeout_seconds:
-            return _fail(
-                stage, record, f"{record.name} timed out: still in progress after {action.timeout_seconds:g} s"
-            )
+            message = f"{record.name} timed out: still in progress after {action.timeout_seconds:g} s"
+            return stage.note("state", action=record.id, state="failed", result=message, note=message, timed_out=True)
         until = min(until, record.since + action.timeout_seconds)
     raise stage.waits.pause(record.id, until, f"{record.title} is in progress")
 

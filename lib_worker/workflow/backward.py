@@ -14,9 +14,11 @@ RunStep = Callable[[Stage, StepRecord], None]
 
 def roll_back(stage: Stage, record: ActionRecord, run_step: RunStep) -> None:
     """Undo an action or a workflow. Raises only Paused or Doubtful, for an action of a rollback callback."""
+    uncaught = record.outcome().failed
     for step in reversed(record.steps):
         for action in step.actions:
-            _settle(stage, action)
+            if action.state in ("begun", "watching") or (action.timed_out and step is uncaught):
+                _settle(stage, action)
         _call_rollback(stage, step)
         if step.rollback and not step.rollback_error:
             try:
@@ -34,7 +36,7 @@ def roll_back(stage: Stage, record: ActionRecord, run_step: RunStep) -> None:
 
 
 def _settle(stage: Stage, record: ActionRecord) -> None:
-    if record.state in ("begun", "watching") and not record.undo_error:
+    if not record.undo_error:
         try:
             attempts.look_once(stage, record)
         except Paused:

@@ -37,7 +37,7 @@ def stored(what: str, value: Any) -> Any:
 
 def same(first: Any, second: Any) -> bool:
     """Unlike `==`, this tells true from 1."""
-    return first == second == {} or jsonio.encode(first) == jsonio.encode(second)
+    return jsonio.encode(first) == jsonio.encode(second)
 
 
 def with_values(callback: Callback, values: list[Any]) -> Callable[[], Any]:

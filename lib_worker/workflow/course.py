@@ -91,7 +91,7 @@ class Course:
         if problems:
             message += f". The rollback is incomplete: {_listed(problems)}"
         elif root.rolling_back and root.outcome().failed:
-            message += ". It was rolled back."
+            message = " ".join([f"{message}. It was rolled back.", *self._left_done()])
         raise WorkflowFailed(root.result, message, problems)
 
     def roll_back(self, sleep: Callable[[float], None]) -> dict[str, Any]:
@@ -108,13 +108,15 @@ class Course:
         undone = []
         for step in walk(root):
             undone += [action.title for action in step.actions if action.undone] + [step.title] * bool(step.rollback)
-        left = {"being in doubt": self.history.doubts(), "having no undo": list(without_undo(root))}
-        notes = [
+        return {"undone": undone[::-1], "notes": self._left_done()}
+
+    def _left_done(self) -> list[str]:
+        left = {"being in doubt": self.history.doubts(), "having no undo": list(without_undo(self.history.root))}
+        return [
             f"Not undone, {why}: {_listed([action.title for action in actions])}. A retry would run that again."
             for why, actions in left.items()
             if actions
         ]
-        return {"undone": undone[::-1], "notes": notes}
 
     def _roll_back_now(self) -> None:
         with self._round():

@@ -42,6 +42,8 @@ class ActionRecord:
     """Or its error."""
     note: str = ""
     since: float = 0
+    timed_out: bool = False
+    """Its main ran, and its watcher gave no verdict in time."""
     undone: bool = False
     undo_error: str = ""
     step: "StepRecord | None" = None
@@ -226,7 +228,7 @@ class History:
         action = self._actions[entry["action"]]
         action.state, action.result, action.note = entry["state"], entry.get("result"), entry.get("note", "")
         action.bag, action.since = entry.get("bag", action.bag), entry.get("since", action.since)
-        action.renew = False
+        action.timed_out, action.renew = entry.get("timed_out", False), False
 
     def _resolved(self, entry: Entry) -> None:
         self.resolutions.add(entry["id"])
@@ -268,7 +270,7 @@ class History:
 
 def _reopen(action: ActionRecord) -> None:
     """Make a failed action run again. A workflow goes back to the step that its error came from."""
-    action.state, action.note = "new", ""
+    action.state, action.note = "watching" if action.timed_out else "new", ""
     if action.rolling_back:
         action.renew = True
         _forget_failed_undos(action)

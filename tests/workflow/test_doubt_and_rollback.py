@@ -264,3 +264,48 @@ def test_a_nested_workflow_may_roll_itself_back_before_its_error_is_caught(run):
 
     run(flow(define))
     assert effects == ["a", "b", "undo a", "b refused"]
+
+
+class Late(Slow):
+    timeout_seconds = 45
+
+    def watcher(self):
+        return "arrived" if "it arrives" in effects else None
+
+
+def test_a_retry_does_not_send_again_what_has_only_timed_out(run):
+    def pay(**options):
+        return run(flow(lambda w: w.next(lambda: Late("send"))), **options)
+
+    with pytest.raises(WorkflowFailed, match="timed out"):
+        pay()
+    with pytest.raises(WorkflowInDoubt, match="still cannot say"):
+        pay(retry=True)
+    with pytest.raises(WorkflowFailed, match="timed out"):
+        pay(resolve="redo")
+    effects.append("it arrives")
+    assert pay(retry=True) == "arrived"
+    assert effects == ["send", "send", "it arrives"]
+
+
+def test_no_new_pass_begins_beside_an_action_that_has_only_timed_out(run):
+    def pay(**options):
+        return run(
+            flow(lambda w: w.next(lambda: Do("hold")).next(lambda: Late("send")), rollback_on_error=True), **options
+        )
+
+    for retry in False, True:
+        with pytest.raises(WorkflowFailed, match=r"timed out.*rollback is incomplete.*still in progress"):
+            pay(retry=retry)
+    effects.append("it arrives")
+    assert pay(retry=True) == "arrived"
+    assert effects == ["hold", "send", "undo hold", "it arrives", "undo arrived", "hold", "send"]
+
+
+def test_a_rollback_on_error_names_what_it_could_not_undo(run):
+    class Mail(Action):
+        def main(self):
+            return "sent"
+
+    with pytest.raises(WorkflowFailed, match=r"rolled back\. Not undone, having no undo: Mail"):
+        run(flow(lambda w: w.next(lambda: Mail()).next(lambda: Refuse("a")), rollback_on_error=True))
