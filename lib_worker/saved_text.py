@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MAX_LINE_CHARACTERS = 1 << 24
+NAME_IT = "Set `encoding`, or save the file as UTF-8."
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _SIGNS, _QUOTES = "€£§°\u2013\u2014\xa0", "„“”\u2019"
 # All but what the Latin code pages of Windows share. A sign within a word may be a letter in a Mac or DOS file.

@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from lib_worker.errors import FobError, did_you_mean
-from lib_worker.saved_text import EncodingError
+from lib_worker.saved_text import NAME_IT, EncodingError
 from lib_worker.table_formats import text
+from lib_worker.table_formats.options import TotalRows
 
 MAX_BYTES = 2 << 30
 HEADER_WITHIN = 1000
@@ -25,7 +26,6 @@ _AMOUNT = re.compile(r"(?:[A-Z]{3})?[\W\d]*(?:[A-Z]{3})?")
 _UNIT = re.compile(r"[(\[]?(in )?([$€£¥%]|EUR|USD|GBP|CHF|kg|g|t|km|m|cm|mm|l|h|s|ms|pcs|units|days)[)\]]?")
 
 Cells = tuple[int, list[str]]
-TotalRows = Literal["refuse", "skip", "keep"]
 
 
 class Row(NamedTuple):
@@ -74,7 +74,7 @@ def read_rows(
             rows = _filled(text.delimited(path, encoding, delimiter, lambda cells: _is_header(cells, wanted)), wanted)
             yield from _below(_header(rows, wanted), rows, wanted, total_rows, ragged=False)
     except EncodingError as error:
-        raise FobError(f"{path.name}: {error}. Set `encoding`, or save the file as UTF-8.") from None
+        raise FobError(f"{path.name}: {error}. {NAME_IT}") from None
     except ValueError as error:
         raise FobError(f"{path.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
 

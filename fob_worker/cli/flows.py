@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fob_worker.cli import options
-from lib_worker import jsonio, terminal
-from lib_worker.errors import DefinitionError, FobError
+from lib_worker import terminal
+from lib_worker.errors import FobError
 from lib_worker.project import Project
 
 if TYPE_CHECKING:
@@ -59,10 +59,7 @@ def test(
     """Run a flow once, for real, and print its output."""
     from lib_worker.flow.trial import try_out
 
-    try:
-        given = jsonio.plain(json.loads(input))
-    except (ValueError, RecursionError) as error:
-        raise DefinitionError(f"""--input is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
+    given = options.json_value("--input", input)
     logging.getLogger("fob.step").addHandler(_Warn())
     logging.getLogger("fob.step").setLevel(logging.INFO)
     with _output_aside() if as_json else contextlib.nullcontext():

@@ -1,12 +1,14 @@
 """What every command shares: the project and orchestrator that were chosen, and common flags."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from lib_worker import terminal
+from lib_worker import jsonio, terminal
+from lib_worker.errors import DefinitionError
 from lib_worker.project import Project
 
 if TYPE_CHECKING:
@@ -43,6 +45,13 @@ def ask(operation: str, **arguments: Any) -> Any:
 
     logs.for_command()
     return control.ask(project(), chosen.profile, operation, **arguments)
+
+
+def json_value(flag: str, text: str) -> Any:
+    try:
+        return jsonio.plain(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise DefinitionError(f"""{flag} is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
 
 
 def show_prints() -> None:

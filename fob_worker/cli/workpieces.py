@@ -13,7 +13,7 @@ from fob_worker import status
 from fob_worker.cli import options, views
 from fob_worker.cli.options import Json, Yes
 from fob_worker.inspection import listing, story
-from lib_worker import jsonio, terminal
+from lib_worker import terminal
 from lib_worker.errors import DefinitionError
 
 app = typer.Typer(no_args_is_help=True, help="Find workpieces, follow them, and decide what becomes of them.")
@@ -112,7 +112,7 @@ def retry(
     filters = {"line": line, "bin": bin, "match": match, "grep": grep, "error": error}
     given = {"ids": ids or [], "filters": filters, "by": _login(), "repeat_effects": repeat_effects, "dry_run": dry_run}
     if station is None:
-        value = None if returned is None else _json("--result", returned)
+        value = None if returned is None else options.json_value("--result", returned)
         result = options.ask("retry", fresh=fresh, resolve=resolve, result=value, **given)
     elif resolve or returned:
         raise DefinitionError("--resolve goes on where a workpiece failed, and --from starts it again. Give one.")
@@ -149,7 +149,7 @@ def signal(
     as_json: Json = False,
 ) -> None:
     """Wake a waiting workpiece."""
-    _report("Signalled", options.ask("signal", id=id, data=_json("--data", data), by=_login()), as_json)
+    _report("Signalled", options.ask("signal", id=id, data=options.json_value("--data", data), by=_login()), as_json)
 
 
 @app.command()
@@ -193,13 +193,6 @@ def rollback(
         return terminal.print_json(result)
     said = f"Rolled back {result['id']} at {', '.join(result['stations'])}."
     terminal.say(terminal.inert(" ".join([said, *result["notes"]])))
-
-
-def _json(flag: str, text: str) -> Any:
-    try:
-        return jsonio.plain(json.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise DefinitionError(f"""{flag} is not valid JSON: {error}. Write it as '{{"name": "value"}}'.""") from None
 
 
 def _login() -> str:

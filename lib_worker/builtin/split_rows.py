@@ -16,6 +16,7 @@ from lib_worker.definitions import Definition
 from lib_worker.errors import FobError
 from lib_worker.outcomes import Dismiss, Fail
 from lib_worker.steps import define_step
+from lib_worker.table_formats.options import TableOptions
 from lib_worker.tables import Row
 from lib_worker.workpiece import NewWorkpiece, Workpiece
 
@@ -23,30 +24,14 @@ MAX_ROWS = 1 << 20
 _CLAIM = "row:"
 
 
-class SplitRows(Definition):
+class SplitRows(Definition, TableOptions):
     file: str | None = None
-    sheet: str | None = None
-    columns: tuple[str, ...] = ()
     id_column: str | None = Field(None, min_length=1)
-    encoding: str | None = None
-    delimiter: str | None = Field(None, pattern=r'^[^"\r\n]$')
-    total_rows: tables.TotalRows = "refuse"
 
     @field_validator("file")
     @classmethod
     def _inside(cls, name: str) -> str:
         return names.check_inside(name)
-
-    @field_validator("encoding")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        import chardet
-
-        try:
-            chardet.UniversalDetector(include_encodings=[name])
-        except ValueError:
-            raise ValueError(f"{name!r} is not an encoding. Write one such as 'cp1250' or 'cp932'") from None
-        return name
 
 
 @define_step(slug="lib-worker:split_rows", name="Split rows", side_effects=False)
@@ -94,14 +79,8 @@ def _table_in(folder: Path, name: str | None) -> Path:
 
 
 def _rows(path: Path, config: SplitRows) -> Iterator[Row]:
-    rows = tables.read_rows(
-        path,
-        sheet=config.sheet,
-        columns=[*config.columns, *filter(None, [config.id_column])],
-        encoding=config.encoding,
-        delimiter=config.delimiter,
-        total_rows=config.total_rows,
-    )
+    columns = [*config.columns, *filter(None, [config.id_column])]
+    rows = tables.read_rows(path, **config.model_copy(update={"columns": columns}).reading())
     try:
         for count, row in enumerate(rows, 1):
             if count > MAX_ROWS:

@@ -11,17 +11,20 @@ from lib_worker import jsonio, saved_text, tables
 from lib_worker.errors import FobError
 
 
-def read(path: Path) -> Iterator[Any]:
+def read(path: Path, reading: dict[str, Any]) -> Iterator[Any]:
     """Raises FobError, after the items that come before the fault."""
     try:
         if tables.is_table(path):
-            yield from (jsonio.plain(row.values) for row in tables.read_rows(path))
+            yield from (jsonio.plain(row.values) for row in tables.read_rows(path, **reading))
         elif path.suffix.lower() == ".json":
             yield from _array_entries(path)
         elif path.suffix.lower() == ".zip":
             yield from _zip_entries(path)
         else:
-            yield from (line.rstrip("\r\n") for line in saved_text.lines(path, None) if line.strip())
+            lines = saved_text.lines(path, reading.get("encoding"))
+            yield from (line.rstrip("\r\n") for line in lines if line.strip())
+    except saved_text.EncodingError as error:
+        raise FobError(f"{path.name}: {error}. {saved_text.NAME_IT}") from None
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
         raise FobError(f"{path.name}: {error}") from None
     except RecursionError:

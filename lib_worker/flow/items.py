@@ -86,7 +86,7 @@ class Items:
             yield from (_Item(*item) for item in past["items"])
         else:
             self._file = run.setting.blobs.find(evaluate(self._each.blob, run.names))
-            yield from _numbered_on_disk(blobs.read(self._file))
+            yield from _numbered_on_disk(blobs.read(self._file, self._each.reading))
 
     def _blob_key(self) -> str:
         return self._run.job_key(f"{self.stage.name}#blob", self._run.names["input"])

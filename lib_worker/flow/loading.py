@@ -173,7 +173,9 @@ class _File:
         if not isinstance(items, list | None) and not _is_one_expression(items):
             raise self.mistake((*place, "items"), "the items must be a list, or one expression such as ${input.urls}")
         blob = self.template(fields.blob, (*place, "blob"))
-        return Each(items, fields.emitted, blob, fields.serial, 1 if fields.serial else fields.concurrency)
+        if (reading := fields.reading()) and blob is None:
+            raise self.mistake((*place, min(reading)), "only a blob is read as a table. Remove this field")
+        return Each(items, fields.emitted, blob, fields.serial, 1 if fields.serial else fields.concurrency, reading)
 
     def job(self, fields: JobFields, place: Place, given: Any) -> Script | Step | Flow:
         if sum(kind is not None for kind in (fields.script, fields.step, fields.flow)) != 1:

@@ -33,6 +33,8 @@ class Each:
     blob: Any = None
     serial: bool = False
     concurrency: int = 8
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The blob's `TableOptions`."""
 
 
 @dataclass(frozen=True)

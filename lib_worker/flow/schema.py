@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from lib_worker.definitions import Retry, Seconds
+from lib_worker.table_formats.options import TableOptions
 
 InputType = Literal["string", "number", "boolean", "list", "object", "blob"]
 Concurrency = Annotated[int, Field(ge=1, le=500)]
@@ -27,7 +28,7 @@ class JobFields(_Fields):
     allow: list[str] = Field([], description="The hosts that a script may reach, as net:HOST or net:HOST:PORT.")
 
 
-class EachFields(_Fields):
+class EachFields(_Fields, TableOptions):
     items: Any = Field(None, description="A list, or an expression that gives one.")
     emitted: str | None = Field(None, description="A stage: each value that it emits, as it arrives.")
     blob: str | None = Field(None, description="A file: its rows, entries or lines.")

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import logging
 import math
+import os
 import re
 import threading
 import time
@@ -16,6 +17,7 @@ from lib_worker.bins import disk
 from lib_worker.bins.commit import Abandoned, InputGone
 from lib_worker.bins.manifest import Entry
 from lib_worker.bins.passage import Failure, Passage
+from lib_worker.bins.progress import Progress
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.layout import ARCHIVE, MOVE_FILES
 from lib_worker.reports import RunReport, StepTiming, asked_for, timestamp
@@ -127,7 +129,7 @@ class StationRun:
         """The steps to skip because an earlier run has a checkpoint past them. Conveyors always run."""
         slugs = [entry.slug for entry in self.station.steps]
         for place in reversed(range(len(slugs))) if disk.exists(f"{self.driver.folder}/.progress") else ():
-            checkpoint = run_progress(self.driver.folder, f"run-{self.station.slots()[place]}").checkpoint()
+            checkpoint = self._progress_of(place).checkpoint()
             if checkpoint and checkpoint["finished"] == slugs[:place]:
                 self.outputs.update(checkpoint["outputs"])
                 return {before for before in range(place) if slugs[before] not in (MOVE_FILES, ARCHIVE)}
@@ -153,10 +155,16 @@ class StationRun:
             raise FobError(f"Step {slug} failed: {ending.value}.")
         failure = ending.value
         log.debug("%s", failure["stack"], extra={"event": "stack", "station": self.run.station})
-        if failure["name"] in ("FobError", "DefinitionError", "Fail"):
-            raise FobError(f"Step {slug} failed: {failure['message']}")
-        where = _last_line_in(str(self.floor.project.root), failure["stack"])
-        raise FobError(f"Step {slug} failed: {failure['name']}: {failure['message']}{where}")
+        cause, root = failure["message"], self.floor.project.root
+        if failure["name"] not in ("FobError", "DefinitionError", "Fail", "FlowFailed"):
+            cause = f"{failure['name']}: {cause}{_last_line_in(str(root), failure['stack'])}"
+        if (progress := self._progress_of(place)).has_checkpoint():
+            folder = os.path.relpath(progress.folder, root)
+            cause = f"{cause.removesuffix('.')}. The next run resumes it; to start anew, delete {folder}."
+        raise FobError(f"Step {slug} failed: {cause}")
+
+    def _progress_of(self, place: int) -> Progress:
+        return run_progress(self.driver.folder, f"run-{self.station.slots()[place]}")
 
     def _work_through(self, places: list[int]) -> None:
         """Give each workpiece that is ready one try."""

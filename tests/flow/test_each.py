@@ -204,6 +204,15 @@ def test_a_blob_that_cannot_be_read_fails_the_stage(flows, name, content, error)
     assert error in result["error"]
 
 
+def test_a_blob_takes_the_settings_that_its_errors_ask_for(flows):
+    flows.write("a.csv", "Wypłaty;maj\nID;name\n1;Łukasz\n".encode("cp1250"))
+    assert "Set `encoding`" in flows.run(BLOB, file="a.csv")["error"]
+    told = BLOB.replace('file}"}', 'file}", encoding: cp1250, columns: [id]}')
+    assert items(flows.run(told, file="a.csv")) == [{"id": "1", "name": "Łukasz"}]
+    with pytest.raises(DefinitionError, match="only a blob"):
+        flows.run("stages: {a: {each: {items: [1], sheet: S}, job: echo.py}}")
+
+
 def test_a_missing_blob_is_refused_before_any_job(flows):
     with pytest.raises(DefinitionError, match=r"The blob 'gone\.csv' is not a file"):
         flows.run(BLOB, file="gone.csv")
