@@ -21,22 +21,31 @@ class EncodingError(ValueError):
     """Callers add the fix, since only some of them have a setting for it."""
 
 
-def _encoding(path: Path, code_page: str) -> str:
-    with path.open("rb") as file:
-        while (block := file.read(1 << 16)) and block.isascii():
-            pass
-        block += file.read(1 << 16)
-    if not block:
+def _encoding(data: bytes, code_page: str = "cp1252") -> str:
+    if data.isascii():
         return "ascii"  # spares most commands the import
     import chardet
 
-    found = chardet.detect(block, include_encodings=[*_UNICODE, code_page], compat_names=False, no_match_encoding=None)
+    found = chardet.detect(data, include_encodings=[*_UNICODE, code_page], compat_names=False, no_match_encoding=None)
     return found["encoding"] or "utf-8"
+
+
+def _sample(path: Path) -> bytes:
+    """From the first bytes outside ASCII, which may be far down the file."""
+    with path.open("rb") as file:
+        while (block := file.read(1 << 16)) and block.isascii():
+            pass
+        return block + file.read(1 << 16)
+
+
+def for_display(data: bytes) -> str:
+    """Never refuses, so it is only for text whose bytes are kept too: a preview, or a mail's header."""
+    return data.decode(_encoding(data), errors="replace")
 
 
 def lines(path: Path, code_page: str | None = None) -> Iterator[str]:
     """Each line, with its line end as written. `code_page` is for a file that is not Unicode."""
-    encoding = _encoding(path, code_page or "cp1252")
+    encoding = _encoding(_sample(path), code_page or "cp1252")
     try:
         with path.open(encoding=encoding, newline="") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):

@@ -1,13 +1,12 @@
 """Showing and sending strangers' files. Only raster images and PDF are ever handed to the browser to open."""
 
-import codecs
 import contextlib
 import json
 import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-from lib_worker import jsonio
+from lib_worker import jsonio, saved_text
 
 HEAD_BYTES = 200_000
 _OPENED = {
@@ -35,15 +34,8 @@ def preview(name: str, head: bytes, size: int) -> Preview:
     """`head` is the file's first HEAD_BYTES."""
     if kind := _opened_as(head):
         return Preview("pdf" if kind.endswith("pdf") else "image")
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = head.decode("utf-16", errors="replace")
-    elif b"\0" in head:
+    if "\0" in (text := saved_text.for_display(head)):
         return Preview("other")
-    else:
-        try:
-            text = codecs.getincrementaldecoder("utf-8-sig")().decode(head, final=size <= len(head))
-        except UnicodeDecodeError:
-            text = head.decode("cp1252", errors="replace")
     if name.lower().endswith(".json") and "\n" not in text.strip():
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             # Laid out only if nothing else changes: an approver must see 120.50, and a repeated key, as written.

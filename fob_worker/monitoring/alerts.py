@@ -20,6 +20,11 @@ _LONGEST_BURST = 6  # times burst_seconds; a trouble that never lets up must be 
 _FIRST_RETRY, _LAST_RETRY = 2.0, 300.0
 _AGES_EVERY = 15.0
 _SEND_SECONDS = 5.0
+_STOPPAGES = {
+    "cannot_run": "it cannot run",
+    "cannot_write": "the disk is full, or cannot be written",
+    "intake_problem": "its inbox, or a file in it, cannot be taken in",
+}
 
 Trouble = tuple[str, str]
 """A kind and a station."""
@@ -60,7 +65,9 @@ class Alerter:
         self._failures: dict[Trouble, float] = {}
         self._overdue: set[str] = set()
         self._ages: dict[str, float] = {}
-        self._ages_at = -math.inf
+        self._ages_at = self._stoppages_at = -math.inf
+        self._stoppages = Counter[Trouble]()
+        """At how many looks in a row each has been seen."""
 
     def upkeep(self) -> None:
         settings = self._notice()
@@ -100,6 +107,11 @@ class Alerter:
             # Once, until the station has caught up.
             news |= {("waiting_too_long", code): 1 for code in ages.keys() - self._overdue}
             self._overdue, self._ages, self._ages_at = set(ages), self._ages | ages, now
+        if now - self._stoppages_at >= settings.burst_seconds:
+            self._stoppages = Counter({each: self._stoppages[each] + 1 for each in self._monitor.stoppages()})
+            self._stoppages_at = now
+            # Once, and not for an edit that is soon mended or a scanner that is still writing.
+            news |= {each: 1 for each, looks in self._stoppages.items() if looks == _LONGEST_BURST}
         with self._lock:
             for trouble, count in news.items():
                 if count:
@@ -137,6 +149,9 @@ class Alerter:
             if kind == "waiting_too_long":
                 troubles.append({"kind": kind, "station": code, "seconds": round(self._ages[code])})
                 sentences.append(f"{code}: the oldest workpiece has waited {duration(self._ages[code])}.")
+            elif kind in _STOPPAGES:
+                troubles.append({"kind": kind, "station": code})
+                sentences.append(f"{code}: {_STOPPAGES[kind]}.")
             else:
                 troubles.append({"kind": kind, "station": code, "count": count})
                 noun = "run" if kind == "run_failed" else "workpiece"

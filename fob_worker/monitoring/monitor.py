@@ -10,6 +10,8 @@ from fob_worker.monitoring import stock
 from fob_worker.monitoring.readings import Reading, Readings
 from fob_worker.monitoring.stock import Failures, Stock
 from fob_worker.monitoring.tally import Tally
+from lib_worker import inbox
+from lib_worker.bins import names
 from lib_worker.bins.census import Found
 from lib_worker.layout import BINS, DISMISSED, Bin, Outline, line_order
 from lib_worker.running.crew import Crew
@@ -75,6 +77,20 @@ class Monitor:
             ]
             if since := stock.oldest([each for each in shelves if each.bin.name == "input" or each.bin in onward]):
                 found[code] = since
+        return found
+
+    def stoppages(self) -> set[tuple[str, str]]:
+        """The kind and station of each trouble that holds work up without making any run fail."""
+        floor, crew, found = self.floor, self.floor.crew, set()
+        for code, plan in crew.plans.items():
+            driver = floor.driver(code)
+            kinds = {
+                "cannot_run": plan.problem,
+                "cannot_write": driver.out_of_room or (floor.committer.problem and driver.current),
+                "intake_problem": any(inbox.read_problems(f"{driver.folder}/{names.STATION_STATE}").values()),
+            }
+            if crew.definitions.stations[code].is_enabled:
+                found |= {(kind, code) for kind, holds in kinds.items() if holds}
         return found
 
     def note_runs(self) -> None:

@@ -15,6 +15,7 @@ from email.utils import getaddresses
 from imap_tools import MailAttachment
 from imap_tools.utils import decode_value, parse_email_date
 
+from lib_worker import saved_text
 from lib_worker.bins import names
 from lib_worker.workpiece import FileContent, NewWorkpiece
 
@@ -29,11 +30,7 @@ class _PlainHeaders(Compat32):
     """Each header as one line. Letters that were sent unencoded are UTF-8, or else Windows-1252."""
 
     def header_fetch_parse(self, name: str, value: str) -> str:
-        raw = value.encode(errors="surrogateescape").replace(b"\r", b"").replace(b"\n", b"")
-        try:
-            return raw.decode()
-        except UnicodeDecodeError:
-            return raw.decode("cp1252", errors="replace")
+        return saved_text.for_display(value.encode(errors="surrogateescape").translate(None, b"\r\n"))
 
 
 def _parsed(raw: bytes) -> Message:

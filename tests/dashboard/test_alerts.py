@@ -69,6 +69,25 @@ def test_a_long_wait_is_told_once_and_a_refused_alert_is_sent_again(site, webhoo
     assert "the webhook answered 503" in daemon.output and "hidden-path" not in daemon.output
 
 
+def test_a_station_that_is_held_up_without_a_failed_run_is_told(site, webhook):
+    site.write(
+        ".orchestrator/worker.json",
+        {"alerts": {"webhook": "{{env.HOOK}}", "burst_seconds": 0.01, "quiet_seconds": 0.01}},
+    )
+    site.steps("@define_step(slug='work')\ndef work(workpiece): pass")
+    site.line("work", watch=True)
+    daemon = site.start()
+    (site.root / "inbox").rmdir()
+    site.steps("def broken(")
+
+    def told():
+        return sorted((each["kind"], each["station"]) for alert in webhook.alerts for each in alert["troubles"])
+
+    until(lambda: len(told()) >= 2)
+    daemon.stop()
+    assert told() == [("cannot_run", "L1"), ("intake_problem", "L0")]
+
+
 def test_trouble_that_never_lets_up_is_told_once_in_each_quiet_time():
     settings, burst, sent = Alerts(webhook="{{env.HOOK}}"), Burst(), {}
     for now in range(700):
