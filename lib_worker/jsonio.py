@@ -1,6 +1,7 @@
 """JSON as fob reads and writes it."""
 
 import json
+import math
 from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Any
@@ -44,6 +45,12 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a number that JSON allows")
+    return number
+
+
 def mistake(error: json.JSONDecodeError) -> str:
     """What is wrong, in plain words for the slips that people often make."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
@@ -65,7 +72,9 @@ def read_object(path: Path, shown_as: str) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_DEFINITION_BYTES:
             raise ValueError("the file is over the limit of 1 MB")
-        found = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        found = json.loads(
+            path.read_bytes(), object_pairs_hook=without_repeats, parse_float=finite, parse_constant=finite
+        )
     except json.JSONDecodeError as error:
         raise DefinitionError(f"{shown_as}:{error.lineno}:{error.colno}: not valid JSON: {mistake(error)}.") from None
     except UnicodeDecodeError:

@@ -25,6 +25,10 @@ class NewWorkpiece:
     pointer: Mapping[str, Any] = field(default_factory=dict)
     """More fields for its pointer.json."""
 
+    @property
+    def known_by(self) -> str:
+        return str(self.id if self.key is None else self.key)
+
 
 class Workpiece:
     """One unit of work: a folder that a step may change freely."""

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import json
-import math
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -19,6 +18,7 @@ from fob_orc.api.answers import Error, answer
 from fob_orc.errors import Refused, invalid
 from fob_orc.rules import Orchestrator
 from fob_orc.shapes import Identity, Role
+from lib_worker import jsonio
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
@@ -124,16 +124,10 @@ async def _body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a number that JSON allows")
-    return number
-
-
 def _parse(raw: bytes) -> Any:
     too_deep = invalid(f"The body is nested more than {limits.NESTING} deep.")
     try:
-        parsed = json.loads(raw, parse_float=_finite, parse_constant=_finite)
+        parsed = json.loads(raw, parse_float=jsonio.finite, parse_constant=jsonio.finite)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:

@@ -65,9 +65,9 @@ class Offspring:
                     disk.remove(f"{folder}/{name}")
         os.makedirs(folder, exist_ok=True)
 
-    def add(self, new: NewWorkpiece) -> bool:
-        """False for one that an earlier try of a resumed step has made already."""
-        key = str(new.id if new.key is None else new.key)
+    def add(self, new: NewWorkpiece, maker: str = "") -> bool:
+        """False for one that the same maker has made in an earlier try."""
+        key = f"{maker} {new.known_by}"
         count = self._asked[key] = self._asked.get(key, 0) + 1
         if (numbered := f"{count}:{key}") in self._from_before:
             return False

@@ -63,7 +63,7 @@ class ChildrenOnce:
     def create(self, workpieces: Iterable["NewWorkpiece"]) -> list[bool]:
         created = []
         for new in workpieces:
-            origin = self._origins.name("", str(new.id if new.key is None else new.key))
+            origin = self._origins.name("", new.known_by)
             created.append(origin not in self._made and self._host.create([dataclasses.replace(new, key=origin)])[0])
             self._made.add(origin)
         return created

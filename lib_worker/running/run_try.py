@@ -114,7 +114,7 @@ class Intake:
 
     def take(self, new: NewWorkpiece, source: tuple[str, Signature] | None = None) -> bool:
         """False if the key is known. `source` is an inbox file to remove in the same commit."""
-        key = str(new.id if new.key is None else new.key)
+        key = new.known_by
         if self.knows(key):
             return False
         host, own, folder = self._host, creating.pointer_for(new), self._host.new_scratch()

@@ -216,7 +216,7 @@ class WorkpieceTry(Try):
         for new in workpieces:
             with self.lock:
                 self.offspring = self.offspring or creating.Offspring(self.progress.children, [])
-                made.append(self.offspring.add(new))
+                made.append(self.offspring.add(new, self.slot))
         return made
 
     def claim(self, notes: Mapping[str, str]) -> dict[str, Claim]:

@@ -73,14 +73,10 @@ def _exact(text: str) -> float | str:
     return number if Decimal(repr(number)) == Decimal(text) else text
 
 
-def _no_constant(text: str) -> None:
-    raise ValueError(f"{text} is not a JSON value")
-
-
 def json_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the number of its line."""
     decoder = json.JSONDecoder(
-        object_pairs_hook=jsonio.without_repeats, parse_float=_exact, parse_constant=_no_constant
+        object_pairs_hook=jsonio.without_repeats, parse_float=_exact, parse_constant=jsonio.finite
     )
     for number, line in enumerate(saved_text.lines(path, encoding), 1):
         if line.strip():

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lib_worker import faults, jsonio
 from lib_worker.bins import disk
 from lib_worker.journal import Entry, Journal
-from lib_worker.workflow import callbacks
+from lib_worker.workflow import callbacks, children
 from lib_worker.workflow.actions import Action, has
 from lib_worker.workflow.errors import Broken, message_of
 from lib_worker.workflow.history import JOURNAL, ActionRecord, History, StepRecord, step_title
@@ -103,6 +103,8 @@ class Stage:
             if record.step:
                 action.argument = jsonio.plain(record.argument)
             action.ctx, action.workpiece = self.setting.ctx, self.setting.workpiece
+            if action.ctx and action.workpiece and record.step:
+                action.ctx = children.context_of(action.ctx, record)
         key = f"{self.history.key} {record.id} {record.passes}"
         action.idempotency_key = hashlib.sha256(key.encode()).hexdigest()[:32]
         action.bag = jsonio.plain(record.bag)

@@ -22,6 +22,7 @@ def test_stations_and_scenarios_in_any_unicode(site, encoding):
     [
         (STATION.encode("cp1252"), "Save it as UTF-8"),
         ("", "it is empty"),
+        (STATION.replace('"a"', '"a", "config": {"limit": 1e999}'), "1e999 is not a number"),
         ("// checks\n" + STATION, "L0.json:1:1: .*no comments"),
         (STATION.replace("}]", "}],"), "comma"),
         (STATION.replace('"L0"', "\u201cL0\u201d"), "L0.json:2:15: .*straight double quotes"),

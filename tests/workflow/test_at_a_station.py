@@ -107,6 +107,41 @@ def test_a_step_that_is_inserted_or_renamed_does_not_make_a_workflow_pay_again(s
     assert (site.bin("L1/output"), calls(site)) == (["one"], ["hold", "send", "stamp"])
 
 
+def test_each_action_and_step_makes_its_own_child_once_though_all_give_one_id(site):
+    source = """
+    class Make(Action):
+        def main(self):
+            if self.argument == "after" and not Path("mended").exists():
+                raise ValueError("not yet")
+            self.ctx.create_workpiece("part", files={"by.txt": self.argument})
+            assert self.argument != "last" or Path("mended-too").exists()
+
+    @define_workflow(slug="pay")
+    class Pay(Workflow):
+        def define(self):
+            self.next(lambda: Make("before")).next(lambda: Make("after")).next(lambda: Make("last"))
+
+    @define_step(slug="later")
+    def later(workpiece, ctx):
+        if not (asked := ctx.state_dir / "asked").exists():
+            asked.touch()
+            raise Wait(seconds=0)
+        ctx.create_workpiece("other", files={"by.txt": "later"})
+
+    @define_step(slug="sooner")
+    def sooner(workpiece, ctx):
+        ctx.create_workpiece("other", files={"by.txt": "sooner"})
+    """
+    line(site, source, "sooner", "later")
+    for mend in "mended", "mended-too":
+        forked.complete(site)
+        site.write(mend, "")
+        site.path("L1/failed/one").rename(site.path("L1/input/one"))
+    forked.complete(site)
+    makers = sorted(path.read_text() for path in site.path("L1/output").glob("*/by.txt"))
+    assert makers == ["after", "before", "last", "later", "sooner"]
+
+
 def test_a_rollback_names_the_action_in_doubt_that_it_left(site):
     line(site, PAY.format(False))
     site.write("kill-send", "")
