@@ -5,7 +5,7 @@
 | `load`, step folders, environment; the code | |
 | `find`, slugs | `found`, and the problem if there is one |
 | `open`, facts of the try; the working copy | |
-| `call`, place, slug, config, outputs, signal | `changes` to each shared folder; `route`; `ended` |
+| `call`, slot, slug, config, outputs, signal | `changes` to each shared folder; `route`; `ended` |
 | `close` | |
 
 During a call it may also send `limit`, `limit over`, `attach` and `ask`, the last of which waits for an `answer`.
