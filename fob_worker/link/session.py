@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fob_worker.link.base import Link
 
 _LOST = "The worker lost track of this run, as after a power cut. Its counts may be too low."
+_FORGOTTEN = "The orchestrator does not know this worker's session, as after a restore. The worker opens it again."
 
 
 class WorkerSession:
@@ -79,8 +80,8 @@ class WorkerSession:
                 if code in ("REPLACED", "LOCATION_IN_USE"):
                     self._orders.refused(str(error))
                     return
-                if code == "NOT_FOUND":  # the database was restored from before this session
-                    self._opened, self._revision = False, -1
+                if code == "NOT_FOUND" and self._opened:
+                    self._opened, self._revision, error = False, -1, FobError(_FORGOTTEN)
                 self._link.stopping.wait(self.trouble.note(error))
 
     def _beat(self) -> None:

@@ -5,11 +5,17 @@ import json
 import re
 import time
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
 from fob_orc import limits
 from fob_orc.shapes import every
+from fob_orc.store.schema import sessions
+from fob_worker.link import open_link
+from fob_worker.link.session import WorkerSession
+from lib_worker.definitions import WorkerSettings
+from lib_worker.project import Project
 from lib_worker.reports import MAX_ATTACHMENT_BYTES
 from tests.orchestrator import rig
 from tests.orchestrator.conftest import only_postgres, only_sqlite
@@ -209,3 +215,24 @@ def test_newer_cached_definitions_are_refused_and_damaged_ones_fetched_again(sit
     site.write("temp/.worker/definitions.json", "[]")
     site.run()
     assert [record["status"] for record in rules.records.list()["data"]] == ["completed"]
+
+
+@only_sqlite
+def test_a_session_that_a_restore_has_undone_is_opened_again(site, rules, url, caplog):
+    site.station("L1", "note_run")
+    connect(site, url, rules)
+    site.write(".env", "".join(f"{name}={value}\n" for name, value in site.env.items() if "ORCHESTRATOR" in name))
+    link, orders = open_link(Project(site.root), WorkerSettings(), None), Mock(held=set)
+    session = WorkerSession(link, orders)
+    session.open()
+    with rules.database.write() as connection:
+        connection.execute(sessions.delete())
+    run = rules.runs.trigger("L1")
+    session.start()
+    until(lambda: orders.run.called)
+    link.stopping.set()
+    session.close(60)
+    link.outbox.close()
+    link.client.close()
+    assert orders.run.call_args.args[0] == run
+    assert "as after a restore" in caplog.text
