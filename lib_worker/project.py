@@ -85,3 +85,9 @@ class Project:
     def environment(self) -> dict[str, str]:
         """`.env` beneath the process's own environment."""
         return self.dotenv() | dict(os.environ)
+
+    def location(self) -> str:
+        """Whose lines this worker runs. `lines status` asks, so it does without pydantic and `WorkerSettings`."""
+        file = self.definitions_dir / "worker.json"
+        settings = jsonio.read_object(file, ".orchestrator/worker.json") if file.exists() else {}
+        return self.environment().get("WORKER_LOCATION") or str(settings.get("location") or "local")

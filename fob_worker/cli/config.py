@@ -29,7 +29,7 @@ def show(as_json: Json = False) -> None:
         "bins": str(project.stations_dir),
         "orchestrator": repr(remote) if remote else f"embedded, in {project.database}",
         **settings.model_dump(mode="json"),
-        "location": environment.get("WORKER_LOCATION") or settings.location,
+        "location": project.location(),
         "env_names": list(project.dotenv()),
         "worker_running": control.is_running(project),
     }

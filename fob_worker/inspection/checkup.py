@@ -202,7 +202,7 @@ def _orchestrator(project: Project, profile: str | None) -> Iterator[Remark]:
     from fob_worker.link.cache import as_definitions
     from fob_worker.link.remote import HOW_TO_PUSH, unpushed
 
-    location = environment.get("WORKER_LOCATION") or WorkerSettings.load(project).location
+    location = project.location()
     with Client(remote) as client:
         pushed = as_definitions(client.worker(location).definitions())
     count = len(pushed.stations)

@@ -10,16 +10,6 @@ if TYPE_CHECKING:
     from fob_worker.link.base import Link
     from lib_worker.definitions import Definitions, WorkerSettings
 
-__all__ = ["Link", "Orders", "known_definitions", "open_link", "station_files"]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Link":
-        raise AttributeError(name)
-    from fob_worker.link.base import Link
-
-    return Link
-
 
 class Orders(Protocol):
     """What the orchestrator can ask of the daemon. Called from the link's thread."""
@@ -42,7 +32,7 @@ class Orders(Protocol):
 def open_link(project: Project, settings: "WorkerSettings", profile: str | None) -> "Link":
     """Call this with the worker lock held."""
     environment = project.environment()
-    location = environment.get("WORKER_LOCATION") or settings.location
+    location = project.location()
     if remote := profiles.chosen(environment, profile):
         from fob_worker.link.remote import RemoteLink
 

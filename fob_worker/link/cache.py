@@ -41,9 +41,7 @@ def write(project: Project, remote: Remote, location: str, pushed: Pushed) -> No
 
 def known(project: Project, remote: Remote) -> Pushed:
     """From the cache if there is one, and otherwise from the server."""
-    file = project.definitions_dir / "worker.json"
-    settings = jsonio.read_object(file, ".orchestrator/worker.json") if file.exists() else {}
-    location = project.environment().get("WORKER_LOCATION") or str(settings.get("location") or "local")
+    location = project.location()
     if cached := read(project, remote, location):
         return cached
     from fob_orc.client import Client

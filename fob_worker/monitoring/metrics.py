@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from fob_worker.link import Link
+from fob_worker.link.base import Link
 from fob_worker.monitoring import stock
 from fob_worker.monitoring.monitor import ALL_BINS, Monitor
 
