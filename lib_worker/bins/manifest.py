@@ -15,6 +15,8 @@ Outcome = Literal["done", "failed", "waiting", "dismissed", "other"]
 Signature = tuple[int, int, int, int]
 Move = tuple[str, str, bool]
 """Source, target, and whether the target is a file of fob's own to replace. Otherwise nothing is overwritten."""
+Change = tuple[Sequence[Move], Sequence[tuple[str, str, int]], Sequence[tuple[str, Signature]]]
+"""An entry's moves, inputs and sources."""
 
 
 def signature(status: os.stat_result) -> Signature:
@@ -46,7 +48,7 @@ class Entry(NamedTuple):
 class Manifest(NamedTuple):
     root: str
     """Where the project's bins were, so that a project that has been moved can still be recovered."""
-    entries: list[tuple[Sequence[Move], Sequence[tuple[str, str, int]], Sequence[tuple[str, Signature]]]]
+    entries: list[Change]
     appends: list[tuple[str, int, str]]
     tallies: list[RunReport]
     needs: list[str]
@@ -63,6 +65,20 @@ class Manifest(NamedTuple):
             disk.make_folder(os.path.dirname(path))
             appends.append((path, os.path.getsize(path) if disk.exists(path) else 0, b"".join(added).decode()))
         return cls(root, changes, appends, tallies, list({entry.needs for entry in entries if entry.needs}))
+
+    def absent_inputs(self) -> dict[tuple[str, int], str]:
+        """By uid and inode, the inputs that are not in their places although their entries are unfinished."""
+        return {
+            (uid, inode): folder
+            for moves, inputs, _ in self.entries
+            if not _finished(moves)
+            for folder, uid, inode in inputs
+            if disk.inode(folder) != inode
+        }
+
+    def following(self, old: str, new: str) -> "Manifest":
+        """With an input that has been moved taken from where it is now."""
+        return self._replace(entries=[_following(entry, old, new) for entry in self.entries])
 
     def apply(self, moved: list[tuple[str, str]], *, again: bool) -> set[str]:
         """Carry it out, adding each rename to `moved`. Returns what must now be synced.
@@ -95,10 +111,26 @@ class Manifest(NamedTuple):
         return changed
 
 
+def _following(entry: Change, old: str, new: str) -> Change:
+    moves, inputs, sources = entry
+    if not any(folder == old for folder, _, _ in inputs):
+        return entry
+    # Targets outside the folder stay: `retry --from` may be putting a new copy where the old one was.
+    moves = [
+        (_rebased(source, old, new), target if target == old else _rebased(target, old, new), replace)
+        for source, target, replace in moves
+    ]
+    return moves, [(_rebased(folder, old, new), uid, inode) for folder, uid, inode in inputs], sources
+
+
+def _finished(moves: Sequence[Move]) -> bool:
+    return not (moves and disk.exists(moves[-1][0]))
+
+
 def _strangers(moves: Sequence[Move], inputs: Sequence[tuple[str, str, int]]) -> tuple[str, ...]:
     """The inputs' places that now hold something else: a newcomer, or the published copy, sent back for more work."""
     # The inode alone cannot tell, since a project that was restored from a backup has new ones throughout.
-    finished = not (moves and disk.exists(moves[-1][0]))
+    finished = _finished(moves)
     return tuple(
         f"{folder}/"
         for folder, uid, inode in inputs
@@ -188,4 +220,4 @@ class ManifestFile:
 def _rebased(value: Any, old: str, new: str) -> Any:
     if isinstance(value, list):
         return [_rebased(item, old, new) for item in value]
-    return new + value[len(old) :] if isinstance(value, str) and value.startswith(f"{old}/") else value
+    return new + value[len(old) :] if isinstance(value, str) and f"{value}/".startswith(f"{old}/") else value

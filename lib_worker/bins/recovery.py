@@ -8,11 +8,13 @@ import time
 from pathlib import Path
 
 from lib_worker import faults
-from lib_worker.bins import disk, names, pointer
+from lib_worker.bins import census, disk, names, pointer
 from lib_worker.bins.commit import finish
-from lib_worker.bins.manifest import ManifestFile
+from lib_worker.bins.listing import visible
+from lib_worker.bins.manifest import Manifest, ManifestFile
 from lib_worker.bins.passage import Passage
 from lib_worker.errors import FobError, check_format
+from lib_worker.layout import DISMISSED, Bin
 from lib_worker.project import Project
 from lib_worker.reports import Reporter
 
@@ -107,12 +109,32 @@ def recover(project: Project, reporter: Reporter) -> ManifestFile:
     file = ManifestFile(f"{bookkeeping}/manifest")
     if manifest := file.read(str(project.temp.parent)):
         faults.point("recovery.manifest")
+        manifest = _after_moves_by_hand(project, manifest)
         finish(manifest, manifest.apply([], again=True), file, reporter)
     for station in list(os.scandir(project.stations_dir)):
         if station.is_dir() and not station.name.startswith("."):
             _clear_staged(station.path)
     faults.point("recovery.finished")
     return file
+
+
+def _after_moves_by_hand(project: Project, manifest: Manifest) -> Manifest:
+    """A committed input that was then moved to another bin is taken from there, or it would be in two places.
+
+    One that is in no bin is published all the same: it may have become a receipt, which someone has deleted.
+    """
+    absent = manifest.absent_inputs()
+    inodes = {inode for _, inode in absent}
+    for station in visible(project.stations_dir) if absent else ():
+        for name in "input", "output", "failed", DISMISSED:
+            for found in census.scan(project, Bin(station, name)):
+                if (inode := disk.inode(found.folder)) is None or inode not in inodes:
+                    continue
+                if old := absent.get((pointer.identify(found.folder)["uid"], inode)):
+                    message = "%s was moved there after its commit had begun. The commit takes it along."
+                    log.warning(message, found, extra={"event": "move_overtaken", "station": station})
+                    manifest = manifest.following(old, found.folder)
+    return manifest
 
 
 def _clear_staged(station_folder: str) -> None:

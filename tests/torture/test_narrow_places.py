@@ -7,6 +7,7 @@ from tests.core import forked
 from tests.torture.volume import KEEP_JOURNAL
 
 WORK = '@define_step(slug="work")\ndef work(workpiece): workpiece.write_json("worked.json", True)'
+GATHERS = '@define_step(slug="work")\ndef work(workpieces, ctx): ctx.create_workpiece("X")'
 WAITS = """
 @define_step(slug="work")
 def work(workpiece, ctx):
@@ -43,6 +44,25 @@ def test_an_output_that_is_moved_back_to_input_before_recovery_is_worked_on_agai
     site.path("L1/output/X").rename(site.path("L1/input/X"))
     forked.complete(site)
     assert (site.bin("L1/output"), site.bin("L1/done")) == (["X"], ["X", "X~2"])
+
+
+@pytest.mark.parametrize("steps", [WORK, GATHERS], ids=["alone", "gathered"])
+@pytest.mark.parametrize("target", ["L1/failed/X", "L1/input/renamed", "L2/input/X"])
+def test_an_input_that_is_moved_to_another_bin_before_recovery_is_not_doubled(site, steps, target):
+    station_with(site, steps, "X")
+    assert forked.run(site, fault="commit.manifest") is None
+    site.path(target).parent.mkdir(parents=True, exist_ok=True)
+    site.path("L1/input/X").rename(site.path(target))
+    forked.complete(site)
+    assert (site.bin("L1/output"), site.bin("L1/done"), site.path(target).exists()) == (["X"], ["X"], False)
+
+
+def test_a_receipt_that_is_deleted_before_recovery_does_not_take_its_workpiece_along(site):
+    station_with(site, WORK, "X")
+    assert forked.run(site, fault="apply.move:2") is None
+    disk.remove(site.path("L1/done/X"))
+    forked.complete(site)
+    assert site.bin("L1/output") == ["X"]
 
 
 def test_a_runner_dies_just_after_handing_in_a_gathering(site):
