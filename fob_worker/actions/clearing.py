@@ -20,7 +20,7 @@ from lib_worker.bins.listing import visible
 from lib_worker.bins.manifest import Entry
 from lib_worker.bins.passage import new_scratch
 from lib_worker.errors import DefinitionError, FobError
-from lib_worker.layout import Bin
+from lib_worker.reports import timestamp
 from lib_worker.running.floor import Floor
 
 log = logging.getLogger("fob.worker")
@@ -47,7 +47,7 @@ def prune(
 ) -> dict[str, Any]:
     """Delete receipts older than `days`, by default each station's `keep_done_days`.
 
-    Returns the number `deleted` by bin, and how many are `spared` because their workpiece has not finished.
+    Returns the number `deleted` by bin, and how many are `spared` because their workpiece had not finished by `now`.
     """
     now, stations = now or time.time(), floor.crew.definitions.stations
     ages = {
@@ -60,7 +60,7 @@ def prune(
     if not old:
         return {"deleted": {}, "spared": 0, "refused": []}
     books = _Books(floor)
-    over = [receipt for receipt in old if books.is_over(receipt)]
+    over = [receipt for receipt in old if books.is_over(receipt) and books.has_rested_since(receipt, now)]
     return _delete(floor, books, over, dry_run) | {"spared": len(old) - len(over)}
 
 
@@ -133,8 +133,8 @@ class _Books:
         self._drained = {conveyor.source for outline in outlines for conveyor in outline.conveyors}
         self._order = listing.stations_of(floor.project, outlines, None)
         self._identities: dict[str, tuple[str, str]] = {}
-        self._live: dict[str, Bin] = {}
-        self._last_receipt: dict[str, str] = {}
+        self._live: dict[str, Found] = {}
+        self._receipts: dict[str, list[Found]] = {}
         self._loaded = False
         self._written: set[str] = set()
 
@@ -143,9 +143,9 @@ class _Books:
             self._loaded = True
             for place in scan(self._floor.project, self._order, ("input", "failed", "done", "output")):
                 if place.bin.name == "done":
-                    self._last_receipt[self.identity(place)[1]] = place.bin.station
+                    self._receipts.setdefault(self.identity(place)[1], []).append(place)
                 else:
-                    self._live[self.identity(place)[1]] = place.bin
+                    self._live[self.identity(place)[1]] = place
             self._floor.lineage.refresh()
 
     def identity(self, place: Found) -> tuple[str, str]:
@@ -162,13 +162,17 @@ class _Books:
         """Whether its workpiece has come to an end. One that has gone missing has not, so the audit still finds it."""
         self.load()
         uid = self.identity(receipt)[1]
-        if bin := self._live.get(uid):
-            return bin.name == "output" and bin not in self._drained
-        gone = [code for code in self._order if self._floor.lineage.get(f"{uid}@{code}/done")]
-        last = max([*gone, self._last_receipt.get(uid, receipt.bin.station)], key=self._order.index)
+        if live := self._live.get(uid):
+            return live.bin.name == "output" and live.bin not in self._drained
+        last = lineage.last_output(self._floor.lineage.get, uid, self._receipts.get(uid, [receipt]), self._order)
+        return self._settled(uid) or last not in self._drained
+
+    def has_rested_since(self, receipt: Found, then: float) -> bool:
+        """One that has finished while the operator was being asked is not among those that were shown."""
+        uid = self.identity(receipt)[1]
+        places = [self._live[uid]] if uid in self._live else self._receipts.get(uid, [])
         record = self._floor.lineage.get(uid) or {}
-        route = record.get("route", "") if record.get("station") == last else ""
-        return self._settled(uid) or Bin(last, "output", route) not in self._drained
+        return record.get("ts", "") <= timestamp(then) and all(listing.arrived(each) <= then for each in places)
 
     def fate(self, place: Found) -> list[ledger.Line]:
         """What must be written down when this folder goes."""
@@ -179,7 +183,8 @@ class _Books:
         if place.bin.name in LIVE:
             self._written.add(uid)
             return [lineage.fate(folder, None, own, "removed", bin=str(place.bin))]
-        if place.bin.name == "done" and self._last_receipt.get(uid) == place.bin.station and self.is_over(place):
+        furthest = self._receipts.get(uid, [place])[-1].bin.station
+        if place.bin.name == "done" and place.bin.station == furthest and self.is_over(place):
             # One that still lies in the last output is not removed. The audit needs only to know how far it came.
             key = f"{uid}@{place.bin}" if uid in self._live else uid
             return [lineage.fate(folder, None, own | {"uid": key}, "removed", bin=str(place.bin))]
@@ -190,6 +195,8 @@ def _delete(floor: Floor, books: _Books, places: list[Found], dry_run: bool) -> 
     if dry_run or not places:
         return {"deleted": Counter(str(place.bin) for place in places), "refused": []}
     books.load()
+    # One that is still on its way needs what is kept: to be rolled back, and to repeat no action.
+    ended = {books.identity(place)[1] for place in places if place.bin.name == "done" and books.is_over(place)}
 
     def entry_for(place: Found) -> Entry:
         if floor.stopping:
@@ -204,8 +211,9 @@ def _delete(floor: Floor, books: _Books, places: list[Found], dry_run: bool) -> 
     result = handling.change_each(floor, sorted(places, key=lambda place: place.bin.name == "done"), entry_for)
     gone = set(result["changed"])
     receipts = [place for place in places if place.bin.name == "done" and str(place) in gone]
+    ended |= {books.identity(place)[1] for place in places if place.bin.name in LIVE and str(place) in gone}
     for code in {receipt.bin.station for receipt in receipts}:
-        _clear_kept(floor, code, {books.identity(receipt)[1] for receipt in receipts})
+        _clear_kept(floor, code, ended)
     return {
         "deleted": Counter(address.rpartition("/")[0] for address in result["changed"]),
         "refused": result["refused"],

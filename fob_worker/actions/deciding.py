@@ -9,6 +9,7 @@ from typing import Any
 
 from fob_worker.actions import handling
 from fob_worker.actions.handling import Result
+from fob_worker.inspection import listing
 from fob_worker.inspection.finding import LIVE, Finder
 from lib_worker import jsonio
 from lib_worker.bins import disk, names, pointer
@@ -35,14 +36,18 @@ def dismiss(
     *,
     by: str,
     note: str = "",
+    now: float = math.inf,
     dry_run: bool = False,
 ) -> Result:
+    """`now` is when the operator was shown what would go: what has arrived since stays."""
+
     def entry_for(place: Found) -> Entry:
         if dry_run:
             return Entry("other", [])
         return handling.passage_of(floor, place).dismissed(note or f"dismissed by {by}", by=by)
 
-    return handling.change_each(floor, handling.choose(floor, ids, filters or {}, LIVE), entry_for, dry_run)
+    chosen = [place for place in handling.choose(floor, ids, filters or {}, LIVE) if listing.arrived(place) <= now]
+    return handling.change_each(floor, chosen, entry_for, dry_run)
 
 
 def signal(floor: Floor, id: str, data: Any = True, *, by: str) -> Result:
@@ -69,7 +74,7 @@ def approve(
         corrected = {name: value for name, value in given.items() if value != asked[name]}
         decision = {"by": by, "at": timestamp(), "note": note, "fields": corrected}
         told = decision | {"step": wait["step"], "login": login}
-        floor.commit([woken(passage, wait, {"decision": "approved", **decision}, "approved", told)])
+        floor.commit([woken(passage, wait, {"decision": "approved", "shown": asked, **decision}, "approved", told)])
     return _after_waking(floor, place)
 
 

@@ -5,16 +5,16 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from fob_worker.actions import handling, retrying
+from fob_worker.actions import handling, repeats
 from fob_worker.actions.handling import Result
 from fob_worker.inspection import listing
 from fob_worker.inspection.finding import LIVE, Finder, Located, scan
+from fob_worker.inspection.story import read_events
 from lib_worker.bins import disk, lineage, names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.manifest import Entry, Move
 from lib_worker.bins.passage import new_scratch, read_error
 from lib_worker.errors import FobError
-from lib_worker.layout import Bin
 from lib_worker.running.floor import Floor
 
 
@@ -85,29 +85,38 @@ class _Restart:
         return {pointer.identify(place.folder)["uid"] for place in places}
 
     def _check_gone(self, located: Located) -> None:
-        last = max(located.at("done"), key=listing.arrived).bin.station
         record = self.floor.lineage.get(located.uid) or {}
-        left_from = Bin(last, "output", record.get("route", "") if record.get("station") == last else "")
+        left_from = lineage.last_output(self.floor.lineage.get, located.uid, located.at("done"), self.order)
         drained = any(each.source == left_from for outline in self.outlines for each in outline.conveyors)
         if located.uid in self._under_way or (drained and self.floor.watching and record.get("fate") != "removed"):
             raise FobError(f"{located.id} is on its way, or missing. Pause the line, and see `fob-worker lines audit`.")
         if not self.repeat_effects:
             raise FobError(f"{located.id} has left the bins, and would be delivered twice. Give --repeat-effects.")
 
+    def _check_repeats(self, id: str, place: Found, passed: list[str], undone: dict[str, list[str]]) -> None:
+        here = place.bin.station
+        effects = [(code, slug) for code in passed for slug in repeats.with_effects(self.floor, code)]
+        effects += [(here, slug) for slug in repeats.unfinished_effects(self.floor, place)]
+        slugs = [slug for code, slug in effects if slug not in undone.get(code, ())]
+        if (read_error(place.folder) or {}).get("name") == "InDoubt":
+            slugs += repeats.with_effects(self.floor, here)
+        repeats.refuse_repeats(id, slugs)
+
     def entry(self, located: Located, place: Found) -> Entry:
-        floor, live = self.floor, place.bin.name != "done"
-        passed = [code for code in self.onwards if any(each.bin.station == code for each in located.at("done"))]
+        floor, live, old = self.floor, place.bin.name != "done", handling.passage_of(self.floor, place)
+        events = read_events(handling.log_folder(old))
+        # The log too, since a station's receipt may have been pruned.
+        been = {each.bin.station for each in located.at("done")}
+        been |= {event["station"] for event in events if event["event"] == "station_complete"}
+        passed, undone = [code for code in self.onwards if code in been], repeats.undone(events)
+        repeats.refuse_skipping(floor, located.id, undone, self.station)
         if not live:
             self._check_gone(located)
         elif not self.repeat_effects:
-            effects = [slug for code in passed for slug in retrying.with_effects(floor, code)]
-            if (read_error(place.folder) or {}).get("name") == "InDoubt":
-                effects += retrying.with_effects(floor, place.bin.station)
-            retrying.refuse_repeats(located.id, effects + retrying.unfinished_effects(floor, place))
+            self._check_repeats(located.id, place, passed, undone)
         if self.dry_run:
             return Entry("other", [])
-        old, copy = handling.passage_of(floor, place), new_scratch(self.folder)
-        receipt = self.receipt(located)
+        copy, receipt = new_scratch(self.folder), self.receipt(located)
         event = pointer.log_line(self.station, None, "workpiece_retried", {"by": self.by, "from": str(receipt)})
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         with contextlib.ExitStack() as unless_made:
@@ -116,10 +125,14 @@ class _Restart:
             disk.write(f"{copy}/{names.LOG}", pointer.read_log(handling.log_folder(old)) + event)
             unless_made.pop_all()
         # Never deleted: someone may have mended its files by hand.
-        superseded = f"{old.station_folder}/{names.KEPT}/{retrying.SUPERSEDED}{located.uid}"
+        superseded = f"{old.station_folder}/{names.KEPT}/{repeats.SUPERSEDED}{located.uid}"
         moves: list[Move] = [(place.folder, superseded, False)] if live else []
+        # What was rolled back keeps its state, or its new pass would come with the keys of the one that was undone.
+        if live and old.station in undone and os.path.isdir(old.progress.state):
+            moves.insert(0, (old.progress.folder, f"{old.station_folder}/{names.KEPT}/{located.uid}", False))
         for code in passed if self.repeat_effects else ():
-            moves += retrying.kept_set_aside(str(floor.project.station_dir(code)), located.uid)
+            if code not in undone:
+                moves += repeats.kept_set_aside(str(floor.project.station_dir(code)), located.uid)
         moves.append((copy, f"{self.folder}/input/{receipt.name}", False))
         lines = [lineage.fate(self.folder, None, old.pointer, "restarted")] if located.uid in floor.lineage else []
         return Entry("other", moves, [copy], old.inputs, lines)

@@ -2,22 +2,19 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fob_worker.actions import handling
+from fob_worker.actions import handling, repeats
 from fob_worker.actions.handling import Result
 from fob_worker.inspection.story import read_events
-from lib_worker.bins import names, pointer
+from lib_worker.bins import pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.manifest import Entry, Move
 from lib_worker.bins.passage import Passage, new_scratch, read_error
-from lib_worker.bins.progress import WAIT, Progress, Waiting
+from lib_worker.bins.progress import WAIT, Waiting
 from lib_worker.errors import DefinitionError, FobError
 from lib_worker.running.floor import Floor
-
-SUPERSEDED = "superseded-"
-"""In `.kept`, before a uid: what a new start has replaced."""
 
 
 def retry(
@@ -42,7 +39,9 @@ def retry(
 
     def entry_for(place: Found) -> Entry:
         passage = handling.passage_of(floor, place)
-        in_doubt = _in_doubt(passage, fresh)
+        events = read_events(place.folder)
+        repeats.refuse_skipping(floor, place, repeats.undone(events), place.bin.station)
+        in_doubt = _in_doubt(passage, events, fresh)
         if resolve and not in_doubt:
             raise FobError(f"{place} is not in doubt. Retry it without --resolve.")
         if in_doubt and not (resolve or (fresh and repeat_effects)):
@@ -51,7 +50,7 @@ def retry(
                 "Find out, then give --resolve done or --resolve redo; or use `workpieces rollback`."
             )
         if fresh and not repeat_effects:
-            refuse_repeats(place, unfinished_effects(floor, place))
+            repeats.refuse_repeats(place, repeats.unfinished_effects(floor, place))
         if dry_run:
             return Entry("other", [])
         moves = [_resolution(floor, passage, resolve, result)] if resolve else []
@@ -59,7 +58,7 @@ def retry(
         discard = [new_scratch(passage.station_folder)] if fresh else []
         moves += [(passage.progress.folder, spent, False) for spent in discard]
         if fresh and repeat_effects:
-            moves += kept_set_aside(passage.station_folder, passage.pointer["uid"])
+            moves += repeats.kept_set_aside(passage.station_folder, passage.pointer["uid"])
         moves.append((place.folder, f"{passage.station_folder}/input/{place.name}", False))
         return Entry("other", moves, [passage.progress.folder], passage.inputs, discard=discard)
 
@@ -72,12 +71,12 @@ def retry(
     return retried
 
 
-def _in_doubt(passage: Passage, fresh: bool) -> bool:
+def _in_doubt(passage: Passage, events: Sequence[Mapping[str, Any]], fresh: bool) -> bool:
     doubted = (read_error(passage.folder) or {}).get("name") == "InDoubt"
     if not (doubted or os.path.isdir(passage.progress.state)):
         return False
     turns = ("station_failed", "rollback_started", "rolled_back")
-    last = [event["event"] for event in read_events(passage.folder) if event["event"] in turns][-1:]
+    last = [event["event"] for event in events if event["event"] in turns][-1:]
     if last == ["rollback_started"] and not fresh:
         raise FobError(f"The rollback of {passage.name} did not finish. Run `fob-worker workpieces rollback` again.")
     return doubted and last != ["rolled_back"]
@@ -103,43 +102,3 @@ def _resolution(floor: Floor, passage: Passage, resolve: str, result: Any) -> Mo
         signal={"resolve": resolve, "id": pointer.new_uid()} | ({} if result is None else {"result": result}),
     )
     return passage.open_progress().stage(WAIT, wait)
-
-
-def with_effects(floor: Floor, code: str, slugs: Iterable[str] | None = None) -> list[str]:
-    """Those of a station's steps, by default all, that are not known to be free of side effects."""
-    station, plan = floor.crew.definitions.stations.get(code), floor.crew.plans.get(code)
-    if not (station and plan) or plan.problem:
-        return [f"the steps of {code}, which cannot be checked now"] if slugs is None else list(slugs)
-    free = {entry.slug for entry in station.steps}.difference(plan.side_effects)
-    return list(plan.side_effects) if slugs is None else [slug for slug in slugs if slug not in free]
-
-
-def unfinished_effects(floor: Floor, place: Found) -> list[str]:
-    """The steps with side effects that its checkpoint would keep from running again, in whole or in part."""
-    code, progress = place.bin.station, Progress.of(place.folder)
-    try:
-        checkpoint = progress.checkpoint()
-    except pointer.Damaged:
-        return with_effects(floor, code)
-    if not checkpoint:
-        return []
-    station = floor.crew.definitions.stations.get(code)
-    slugs = {slot: entry.slug for slot, entry in zip(station.slots(), station.steps, strict=True)} if station else {}
-    begun = [slugs.get(slot, slot) for slot in progress.begun()]
-    return with_effects(floor, code, [*checkpoint["finished"], *begun])
-
-
-def refuse_repeats(what: object, slugs: Sequence[str]) -> None:
-    if slugs:
-        raise FobError(
-            f"{what}: this would repeat {', '.join(dict.fromkeys(slugs))}, which may have side effects. "
-            "Give --repeat-effects to do it anyway."
-        )
-
-
-def kept_set_aside(station_folder: str, uid: str) -> list[Move]:
-    """Moves that keep a step from taking up the state of its earlier passes. The latest first: they are numbered."""
-    base, latest = f"{station_folder}/{names.KEPT}/{uid}", Progress.kept(station_folder, uid)
-    count = int(latest.folder.removeprefix(base)[1:] or 1) if latest else 0
-    target = f"{station_folder}/{names.KEPT}/{SUPERSEDED}{uid}"
-    return [(base if number == 1 else f"{base}~{number}", target, False) for number in range(count, 0, -1)]

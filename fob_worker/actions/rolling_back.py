@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from fob_worker.actions import handling
@@ -21,59 +22,61 @@ from lib_worker.running.run import Run
 from lib_worker.running.shift import Shift
 
 
-def rollback(floor: Floor, id: str, station: str | None = None, *, by: str, dry_run: bool = False) -> dict[str, Any]:
-    """Returns the workpiece's `id` and `uid`, the `stations`, and for each what its steps' rollbacks said."""
+def rollback(
+    floor: Floor,
+    id: str,
+    station: str | None = None,
+    *,
+    by: str,
+    dry_run: bool = False,
+    shown: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Returns the workpiece's `id` and `uid`, the `stations`, and for each what its steps' rollbacks said.
+
+    `shown` is the result of the dry run that the operator has agreed to.
+    """
     if station is not None:
         floor.crew.definitions.station(station)
     located = Finder(floor.project).find(id)
-    passes = {code: progress for code, progress in _passes(floor, located).items() if station in (None, code)}
-    if not passes:
+    if not (passes := _passes(floor, located, station)):
         raise FobError(f"{located.id} has nothing to roll back: no step that can be undone has kept state for it.")
-    result: dict[str, Any] = {"id": located.id, "uid": located.uid, "stations": dict.fromkeys(passes), "notes": []}
     place, folder = resting_place(located), latest_folder(located, {})
-    if dry_run or not folder:
-        return result
-    if (
-        place
-        and place.bin.name == "output"
-        and any(
-            each.source == place.bin and each.target
-            for outline in handling.outlines(floor)
-            for each in outline.conveyors
-        )
-    ):
+    if not folder:
+        raise FobError(f"{located.id} has left the bins, and no receipt of it is left for the rollback to work on.")
+    conveyors = [each for outline in handling.outlines(floor) for each in outline.conveyors if each.target]
+    if place and place.bin.name == "output" and any(each.source == place.bin for each in conveyors):
         raise FobError(f"{place} is on its way to the next station. Dismiss it first, then roll it back.")
-    with handling.in_hand(floor, place or located.at("done")[0]):
+    if shown and (shown["uid"], list(shown["stations"])) != (located.uid, list(passes)):
+        raise FobError(f"{located.id} has moved on since you were asked. Nothing was undone; give the command again.")
+    result: dict[str, Any] = {"id": located.id, "uid": located.uid, "stations": dict.fromkeys(passes), "notes": []}
+    if dry_run:
+        return result
+    with contextlib.ExitStack() as held:
+        held.enter_context(handling.in_hand(floor, place or located.at("done")[0]))
         if place and place.bin.name == "input":  # or it would go on as if nothing had been undone
-            place = _failed(floor, located, place, by)
-            passes = {
-                code: Progress.of(place.folder)
-                if code == place.bin.station and progress.folder.endswith(names.PROGRESS)
-                else progress
-                for code, progress in passes.items()
-            }
+            located = _failed(floor, located, place, by)
+            place, passes = located.at("failed")[0], _passes(floor, located, station)
             folder = place.folder
+            held.enter_context(handling.in_hand(floor, place))
             result["notes"].append(f"It is in {place.bin} now.")
-        with handling.in_hand(floor, place) if place and result["notes"] else contextlib.nullcontext():
-            _note(floor, place, "rollback_started", {"by": by, "stations": list(passes)})
-            for code, progress in passes.items():
-                work = progress.work if disk.exists(f"{progress.work}/{names.POINTER}") else folder
-                result["stations"][code] = undone = _undo(floor, code, work, progress)
-                _reopen(progress, undone)
-                result["notes"] += [
-                    n for said in undone.values() if isinstance(said, dict) for n in said.get("notes", ())
-                ]
-            _note(floor, place, "rolled_back", {"by": by, "stations": list(passes)})
+        told = {"by": by, "stations": list(passes)}
+        _note(floor, place, "rollback_started", told)
+        for code, progress in passes.items():
+            work = progress.work if disk.exists(f"{progress.work}/{names.POINTER}") else folder
+            result["stations"][code] = undone = _undo(floor, code, work, progress)
+            _reopen(progress, undone)
+            result["notes"] += [n for said in undone.values() if isinstance(said, dict) for n in said.get("notes", ())]
+        _note(floor, place, "rolled_back", told | {"undone": {code: list(result["stations"][code]) for code in passes}})
     return result
 
 
-def _passes(floor: Floor, located: Located) -> dict[str, Progress]:
+def _passes(floor: Floor, located: Located, only: str | None) -> dict[str, Progress]:
     found = {}
     for code in reversed(listing.stations_of(floor.project, handling.outlines(floor), None)):
         unfinished = [Progress.of(each.folder) for each in located.at(*LIVE, DISMISSED) if each.bin.station == code]
         kept = Progress.kept(floor.project.station_dir(code), located.uid)
         progress = next((each for each in (*unfinished, kept) if each and os.path.isdir(each.state)), None)
-        if progress and (plan := floor.crew.plans.get(code)):
+        if progress and only in (None, code) and (plan := floor.crew.plans.get(code)):
             if plan.problem:
                 raise FobError(f"{code} cannot be rolled back: {plan.problem}")
             if plan.can_roll_back:
@@ -81,12 +84,12 @@ def _passes(floor: Floor, located: Located) -> dict[str, Progress]:
     return found
 
 
-def _failed(floor: Floor, located: Located, place: Found, by: str) -> Found:
+def _failed(floor: Floor, located: Located, place: Found, by: str) -> Located:
     failure = Failure(name="RolledBack", message=f"{by} rolled it back.", stack="", step=None)
     passage = handling.passage_of(floor, place)
     passage.look()
     floor.commit([passage.failed(failure)])
-    return Finder(floor.project).identified(located.id, located.uid, place.name).at("failed")[0]
+    return Finder(floor.project).identified(located.id, located.uid, place.name)
 
 
 def _note(floor: Floor, place: Found | None, event: str, fields: dict[str, Any]) -> None:

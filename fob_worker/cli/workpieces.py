@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import sys
+import time
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -135,10 +136,12 @@ def dismiss(
 ) -> None:
     """Close workpieces for good: those named, or the failed ones that the filters choose."""
     filters = {"line": line, "bin": bin, "match": match, "grep": grep, "error": error}
-    given = {"ids": ids or [], "filters": filters, "by": _login(), "note": note}
-    if not (ids or yes) and (chosen := options.ask("dismiss", dry_run=True, **given)["changed"]):
-        terminal.confirm(f"Dismiss {len(chosen)} for good: {terminal.inert(terminal.some(chosen))}?", yes)
-        given |= {"ids": chosen, "filters": {}}  # not what has failed while the question stood
+    given: dict[str, Any] = {"ids": ids or [], "filters": filters, "by": _login(), "note": note}
+    if not (ids or yes):
+        given["now"] = time.time()
+        if chosen := options.ask("dismiss", dry_run=True, **given)["changed"]:
+            terminal.confirm(f"Dismiss {len(chosen)} for good: {terminal.inert(terminal.some(chosen))}?", yes)
+            given |= {"ids": chosen, "filters": {}}
     _report("Dismissed", options.ask("dismiss", **given), as_json)
 
 
@@ -185,10 +188,11 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Undo what a workpiece's workflows did, at the latest station first."""
+    plan = None
     if not yes:
         plan = options.ask("rollback", id=id, station=station, by=_login(), dry_run=True)
         terminal.confirm(f"Undo what was done for {terminal.inert(plan['id'])} at {', '.join(plan['stations'])}?", yes)
-    result = options.ask("rollback", id=id, station=station, by=_login())
+    result = options.ask("rollback", id=id, station=station, by=_login(), shown=plan)
     if as_json:
         return terminal.print_json(result)
     said = f"Rolled back {result['id']} at {', '.join(result['stations'])}."

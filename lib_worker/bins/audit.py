@@ -47,7 +47,7 @@ class _Auditor:
         order = line_order(outlines)
         self._stations = order + sorted(set(visible(project.stations_dir)) - set(order))
         self._live: dict[str, list[Found]] = {}
-        self._last_receipt: dict[str, str] = {}
+        self._receipts: dict[str, list[Found]] = {}
         self._seen: set[str] = set()
         self._accounted: Counter[str] = Counter()
         self._findings: list[Finding] = []
@@ -76,10 +76,7 @@ class _Auditor:
             for found in census.scan(self._project, Bin(station, name)):
                 if found.is_workpiece:
                     uid = pointer.identify(found.folder)["uid"]
-                    if name == "done":
-                        self._last_receipt[uid] = station
-                    else:
-                        self._live.setdefault(uid, []).append(found)
+                    (self._receipts if name == "done" else self._live).setdefault(uid, []).append(found)
                 elif station in self._own and disk.exists(f"{found.folder}/{names.LOG}"):
                     self._findings.append(Finding("torn", found.name, f"{found} has no {names.POINTER}"))
 
@@ -105,11 +102,7 @@ class _Auditor:
         elif successors or fate in lineage.CLOSED:
             self._accounted[str(fate)] += 1
         else:
-            archived = (code for code in self._stations if f"{uid}@{code}/done" in self._fates)
-            receipts = [*archived, *([self._last_receipt[uid]] if uid in self._last_receipt else [])]
-            station = max(receipts, key=self._stations.index, default=None)
-            route = record["route"] if fate == "routed" and record["station"] == station else ""
-            last = Bin(station, "output", route) if station else born_in
+            last = lineage.last_output(self._fates.get, uid, self._receipts.get(uid, ()), self._stations) or born_in
             if last in self._drained:
                 self._findings.append(Finding("missing", id, f"it reached {last}, and is in no bin now"))
             else:

@@ -8,6 +8,7 @@ from pydantic import Field
 from lib_worker.bins import disk
 from lib_worker.context import Context
 from lib_worker.definitions import Definition, Seconds
+from lib_worker.masking import MASK
 from lib_worker.outcomes import Fail, Wait
 from lib_worker.reports import timestamp
 from lib_worker.steps import define_step
@@ -26,8 +27,12 @@ def approval(workpiece: Workpiece, ctx: Context, config: Config) -> dict[str, An
     """Waits for `workpieces approve` or `workpieces reject`."""
     # A rejection never comes here: the worker dismisses the workpiece at once.
     if isinstance(word := ctx.signal, dict) and word.get("decision") == "approved":
-        decision = {key: word.get(key) for key in ("decision", "by", "at", "note")}
-        return decision | {"fields": config.fields | word.get("fields", {})}
+        shown = word.get("shown", config.fields)
+        if config.fields.keys() <= shown.keys():  # or else the station has gained a field, and asks again
+            # Its file may have been edited since. Only a value that was shown masked has to be today's.
+            fields = {name: now if MASK in str(shown[name]) else shown[name] for name, now in config.fields.items()}
+            decision = {key: word.get(key) for key in ("decision", "by", "at", "note")}
+            return decision | {"fields": fields | word.get("fields", {})}
     until = None
     if config.expires_seconds:
         asked = ctx.state_dir / "asked-at"

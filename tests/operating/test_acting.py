@@ -1,3 +1,11 @@
+import functools
+import json
+import shutil
+import time
+
+from fob_worker.actions import clearing, deciding, restarting, retrying, rolling_back
+from lib_worker.errors import FobError
+from tests.core import forked
 from tests.operating.commands import asked
 from tests.support import conveyor, until
 
@@ -12,6 +20,41 @@ def pay(workpiece, ctx):
 def confirm(workpiece):
     assert workpiece.id == "good" or Path("fixed").exists()
 """
+UNDOABLE = """
+from lib_worker.workflow import Action, Workflow, define_workflow
+
+class Hold(Action):
+    def main(self): Path("held").touch()
+    def undo(self): Path("held").unlink()
+
+@define_workflow(slug="hold")
+class Holding(Workflow):
+    def define(self): self.next(lambda: Hold())
+
+@define_step(slug="confirm", side_effects=False)
+def confirm(workpiece):
+    assert Path("fixed").exists()
+"""
+
+
+def _or_refusal(action, floor):
+    try:
+        return action(floor)
+    except FobError as error:
+        return {"refused": [str(error)]}
+
+
+def act(site, action, **arguments):
+    forked.perform(site, functools.partial(_or_refusal, functools.partial(action, **arguments)))
+    return json.loads((site.root / ".result").read_text())
+
+
+def held_and_failed_further_on(site):
+    site.steps(UNDOABLE)
+    site.line("hold")
+    site.station("L2", conveyor("L1/output", "L2"), "confirm")
+    site.drop("one", "1")
+    forked.complete(site)
 
 
 def paying(site, *ids):
@@ -100,3 +143,103 @@ def test_pruning_spares_what_is_live_and_the_audit_still_passes(site):
     site.fob("stations", "empty-bins", "L2", "--all-bins", "--yes")
     assert site.bin("L2/dismissed") == []
     site.audit()
+
+
+def test_starting_again_knows_of_an_effect_whose_receipt_was_pruned(site):
+    paying(site, "good")
+    site.line("confirm")
+    site.station("L2", conveyor("L1/output", "L2"), "pay")
+    forked.complete(site)
+    act(site, clearing.prune, station="L2", days=0)
+    assert "would repeat pay" in str(act(site, restarting.retry_from, station="L1", ids=["good"], by="me")["refused"])
+
+
+def test_an_approval_is_of_the_values_that_were_shown(site):
+    def offering(**fields):
+        site.line({"slug": "lib-worker:approval", "config": {"fields": {"bank": "{{env.BANK}}", **fields}}})
+        forked.complete(site)
+
+    site.write(".env", "BANK=a-secret-name")
+    site.drop("one", "1")
+    site.drop("two", "2")
+    offering(total=5)
+    act(site, deciding.approve, id="one", by="me")
+    offering(total=500)
+    assert site.read("L1/output/one/.outputs.json")["lib-worker:approval"]["fields"] == {
+        "bank": "a-secret-name",
+        "total": 5,
+    }
+    act(site, deciding.approve, id="two", by="me")
+    offering(total=5, payee="unseen")
+    assert "payee" in site.read("L1/input/two/.progress/wait.json")["details"]["approval"]["fields"]
+
+
+def test_a_retry_does_not_go_on_as_if_an_earlier_station_had_not_been_rolled_back(site):
+    held_and_failed_further_on(site)
+    act(site, rolling_back.rollback, id="one", by="me")
+    site.write("fixed", "")
+    assert "--from L1" in str(act(site, retrying.retry, filters={"line": "L"}, by="me")["refused"])
+    assert act(site, restarting.retry_from, station="L1", ids=["one"], by="me")["refused"] == []
+    forked.complete(site)
+    assert (site.root / "held").exists() and site.bin("L2/output") == ["one"]
+    assert "would repeat hold" in str(act(site, restarting.retry_from, station="L1", ids=["one"], by="me")["refused"])
+
+
+def test_emptying_the_receipts_leaves_an_unfinished_workpiece_its_rollback(site):
+    held_and_failed_further_on(site)
+    act(site, clearing.empty_bins, bins=["done"], registry=False)
+    act(site, rolling_back.rollback, id="one", by="me")
+    assert not (site.root / "held").exists()
+
+
+def test_a_rollback_with_no_copy_to_work_on_does_not_claim_success(site):
+    held_and_failed_further_on(site)
+    for address in "L1/done/one", "L2/failed/one":
+        shutil.rmtree(site.path(address))
+    assert "no receipt" in str(act(site, rolling_back.rollback, id="one", by="me").get("refused"))
+
+
+def test_a_rollback_undoes_no_more_than_was_shown(site):
+    site.steps(UNDOABLE)
+    site.line("hold")
+    site.drop("one", "1")
+    forked.complete(site)
+    shown = act(site, rolling_back.rollback, id="one", by="me", dry_run=True)
+    site.station("L2", conveyor("L1/output", "L2"), "hold")
+    forked.complete(site)
+    assert "Nothing was undone" in str(act(site, rolling_back.rollback, id="one", by="me", shown=shown)["refused"])
+
+
+def test_what_happens_while_a_question_stands_is_neither_pruned_nor_dismissed(site):
+    held_and_failed_further_on(site)
+    shown_at = time.time()
+    site.write("fixed", "")
+    act(site, retrying.retry, ids=["one"], by="me")
+    forked.complete(site)
+    assert act(site, clearing.prune, days=0, now=shown_at)["deleted"] == {}
+    (site.root / "fixed").unlink()
+    site.drop("one", "a namesake")
+    forked.complete(site)
+    assert act(site, deciding.dismiss, filters={"line": "L"}, by="me", now=shown_at)["changed"] == []
+
+
+def test_a_workpiece_that_was_started_again_may_leave_by_an_earlier_exit(site):
+    site.steps(
+        """
+        @define_step(slug="sort", side_effects=False)
+        def sort(workpiece, ctx):
+            if Path("odd").exists():
+                workpiece.route("odd")
+        """
+    )
+    site.line("sort")
+    site.station("L2", conveyor("L1/output", "L2"), "sort")
+    site.station("L3", conveyor("L2/output", "L3"), "lib-worker:approval")
+    site.drop("one", "1")
+    forked.complete(site)
+    site.write("odd", "")
+    act(site, restarting.retry_from, station="L1", ids=["one"], by="me")
+    forked.complete(site)
+    site.path("L1/output/odd/one").rename(site.root / "collected")
+    assert forked.findings(site) == []
+    assert act(site, clearing.prune, days=0)["spared"] == 0
