@@ -42,6 +42,8 @@ OPERATIONS = {
 }
 """The module of each."""
 RUNS = ("run_line", "run_station")
+CALLS_STEPS = (*RUNS, "retry", "retry_from", "signal", "approve", "rollback", "set_paused")
+"""Those that can lead to a step being called, which must be the step as its file has it now."""
 _SOCKET = "control.sock"
 _PATIENCE = 5.0  # seconds, for a worker that is starting, stopping or on a short errand
 

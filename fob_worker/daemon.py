@@ -87,10 +87,10 @@ class Daemon:
             raise FobError(self._refusal)
 
     def _command(self, operation: str, arguments: dict[str, Any]) -> Any:
-        if operation in control.RUNS:
+        if operation in control.CALLS_STEPS and not arguments.get("paused"):  # a pause must not wait for an import
             self._pick_up_edits()
-            if self._broken:
-                raise self._broken
+        if operation in control.RUNS and self._broken:
+            raise self._broken
         return control.perform(self.floor, operation, arguments)
 
     def _pick_up_edits(self) -> None:
@@ -131,7 +131,7 @@ class Daemon:
                 code = station.short_code
                 paused = self.floor.driver(code).paused
                 for level, event, text in describe(station, crew.plans[code], paused, datetime.now(UTC)):
-                    log.log(level, "%s", text, extra={"event": event, "station": code})
+                    log.log(level, "%s", crew.masker.text(text), extra={"event": event, "station": code})
 
     def run(self, id: str, station: str, trigger: str, overrides: dict[str, Any]) -> None:
         if id not in self._ordered:

@@ -144,6 +144,8 @@ class Context:
 
     def claim(self, key: str) -> str | None:
         """Take `key` for this workpiece, or return the id of the one that holds it at this station."""
+        if key in (None, ""):
+            raise ValueError(f"{key!r} cannot be claimed: all workpieces that lack a key would count as duplicates")
         held = self.claim_many({str(key): ""})
         return held[str(key)].holder if held else None
 
@@ -153,10 +155,10 @@ class Context:
 
     def attach_report(self, markdown: str) -> None:
         """Add to the work record's report."""
-        self.host.attach(self.host.mask(markdown))
+        self.host.attach(self._masked("A report", markdown))
 
     def attach_document(self, title: str, markdown: str) -> None:
-        self.host.attach(self._document(title, self.host.mask(markdown)))
+        self.host.attach(self._document(title, self._masked("A document", markdown)))
 
     def attach_file(self, title: str, path: str | os.PathLike[str]) -> None:
         """Send a copy of a file to the orchestrator, with the work record."""
@@ -165,9 +167,15 @@ class Context:
             raise ValueError(f"{file.name} is over the limit of {MAX_ATTACHMENT_BYTES >> 20} MB for an attachment")
         data = self.host.mask(file.read_bytes().decode(errors="surrogateescape")).encode(errors="surrogateescape")
         document = self._document(title, base64.b64encode(data).decode())
-        document["type"], document["filename"] = "file", file.name
+        document["type"], document["filename"] = "file", self.host.mask(file.name)
         self.host.attach(document)
 
+    def _masked(self, what: str, text: object) -> str:
+        """Anything but text would stop the work record on its way, far from the step."""
+        if not isinstance(text, str):
+            raise TypeError(f"{what} must be text, not {type(text).__name__}")
+        return self.host.mask(text)
+
     def _document(self, title: str, content: str) -> Document:
-        title = self.host.mask(title)
+        title = self._masked("A title", title)
         return Document(id=str(uuid.uuid4()), title=title, type="markdown", step_slug=self._slug, content=content)

@@ -53,11 +53,13 @@ class Masker:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
     def value(self, value: Any) -> Any:
-        """JSON with every text in it masked."""
+        """JSON with every text in it masked, and every number that an annotation has made of a secret."""
         if not self._pattern:
             return value
         if isinstance(value, dict):
             return {self.value(key): self.value(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
+        if type(value) in (int, float) and self._pattern.fullmatch(str(value)):
+            return MASK
         return self.text(value) if isinstance(value, str) else value

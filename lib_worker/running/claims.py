@@ -1,6 +1,7 @@
 """Who holds which key at a station: for good in a ledger, and for now while a workpiece is unfinished."""
 
 import threading
+from collections.abc import Callable
 
 from lib_worker.bins import listing, names
 from lib_worker.bins.ledger import Ledger
@@ -23,7 +24,9 @@ class Claims:
         self._wants: dict[str, str] = {}
         self._loaded = False
 
-    def claim(self, asker: Holder, notes: dict[str, str], busy: set[str]) -> dict[str, Claim] | None:
+    def claim(
+        self, asker: Holder, notes: dict[str, str], in_progress: Callable[[str], bool]
+    ) -> dict[str, Claim] | None:
         """The keys that others hold, with the rest now the asker's; None if it must ask again in a moment."""
         name, _, uid = asker
         with self._lock:
@@ -40,7 +43,7 @@ class Claims:
                     held[key] = Claim(record["workpiece_id"], record["note"])
                 elif key in self._pending and (pending := self._pending[key])[0][2] != uid:
                     (other, id, other_uid), note = pending
-                    if other in busy and not self._waits_for(other, name):
+                    if in_progress(other) and not self._waits_for(other, name):
                         self._wants[name] = other
                         return None
                     if identify(f"{self._input}/{other}")["uid"] == other_uid:

@@ -18,7 +18,10 @@ from lib_worker.inbox import Lookout
 from lib_worker.layout import BINS, Bin
 from lib_worker.running.claims import Claims
 from lib_worker.running.crew import Crew
+from lib_worker.running.gather_try import GATHERING
+from lib_worker.running.gathering import pinned
 from lib_worker.running.input_bin import InputBin
+from lib_worker.running.limits import Limiter
 from lib_worker.running.plan import Plan
 from lib_worker.running.run import Run
 from lib_worker.running.station_run import StationRun
@@ -57,6 +60,7 @@ class Driver:
         self._poked = threading.Event()
         self._ended = False
         self._owed = False
+        self._limited: tuple[Limiter, float] | None = None
         self._rest_until = 0.0
         self._rest = 0.0
         self._looked = 0.0
@@ -65,11 +69,17 @@ class Driver:
         self._lookout = Lookout(f"{self.folder}/{names.STATION_STATE}")
         self._thread = threading.Thread(target=self._serve, name=f"station {code}", daemon=True)
 
-    def start(self) -> None:
+    def start(self, station: Station | None) -> None:
         for folder in Path(self.folder, names.PROGRESS).glob("*"):
-            if (wait := Progress(str(folder)).waiting()) and wait["until"]:
+            wait = Progress(str(folder)).waiting()
+            # Nothing ends the wait of a step that has gone, so it would start a run at every restart.
+            if not (wait and wait["until"] and station and wait["slot"] in station.slots()):
+                continue
+            if wait["scope"] == "station" or not folder.name.startswith(GATHERING):
                 self.hold(wait["until"], wait["reason"])
                 self._owed = True
+            elif gathering := pinned(folder):
+                self.input.postpone(gathering.members, wait["until"])
         self._thread.start()
 
     def join(self, seconds: float | None = None) -> bool:
@@ -90,7 +100,13 @@ class Driver:
         self.poke()
 
     def hold(self, until: float, reason: str) -> None:
-        self.input.hold_until, self.hold_reason = max(self.input.hold_until, until), reason
+        if until >= self.input.hold_until:
+            self.input.hold_until, self.hold_reason = until, reason
+
+    def hold_for(self, limiter: Limiter, until: float, reason: str) -> None:
+        """A hold that also ends when the rate limit is edited."""
+        self.hold(until, reason)
+        self._limited = limiter, until
 
     def set_paused(self, paused: bool) -> None:
         flag = f"{self.folder}/{PAUSED}"
@@ -154,6 +170,10 @@ class Driver:
         self._looked, self._look_again = now, math.inf
         station, plan = crew.definitions.stations.get(self.code), crew.plans.get(self.code)
         trigger = self.floor.trigger_of(self.code, station)
+        if station and self._limited and self._limited[0] is not self.floor.limiter(station, crew.settings):
+            if self.input.hold_until == self._limited[1]:
+                self.input.hold_until = 0
+            self._limited = None
         if plan and plan.takes_input and trigger:
             self.input.refresh()
         if self.stands_still(now):

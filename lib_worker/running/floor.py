@@ -96,7 +96,7 @@ class Floor:
             if code not in self.drivers:
                 # Replaced, not changed: other threads go through it without the lock.
                 self.drivers = self.drivers | {code: Driver(self, code)}
-                self.drivers[code].start()
+                self.drivers[code].start(self.crew.definitions.stations.get(code))
             return self.drivers[code]
 
     def listing(self, address: Bin) -> Listing:

@@ -18,6 +18,9 @@ from lib_worker.running.run_try import StationTry, run_progress
 from lib_worker.running.trying import Bench
 from lib_worker.workpiece import NewWorkpiece, Workpiece, Workpieces
 
+GATHERING = "gather-"
+"""How the name of a gathering's progress folder starts."""
+
 
 class Gathering(NamedTuple):
     members: list[str]
@@ -28,7 +31,7 @@ class Gathering(NamedTuple):
     """The parent's own place among siblings, which what is created takes over."""
 
     def progress_name(self) -> str:
-        return "gather-" + hashlib.sha256(ascii(self.members).encode()).hexdigest()[:24]
+        return GATHERING + hashlib.sha256(ascii(self.members).encode()).hexdigest()[:24]
 
 
 def _read_only(*_: object) -> NoReturn:
@@ -65,10 +68,15 @@ class GatherTry(StationTry):
         self.members: list[Passage] = []
         self._copies = self.new_scratch()
 
-    def run(self) -> Entry | None:
+    def run(self) -> list[str]:
+        """If some members are damaged or gone, the step is not called, and the others are returned."""
         self._check_members()
-        if not self.members:
-            return None
+        if len(self.members) < len(self.gathering.members):
+            return [member.name for member in self.members]
+        self.bench.channel.send("commit", [self._gather()])
+        return []
+
+    def _gather(self) -> Entry:
         checkpoint = self.progress.checkpoint()
         if not checkpoint or checkpoint["identity"] != self.identity():
             self.progress.forget()
@@ -91,7 +99,7 @@ class GatherTry(StationTry):
         return self._replace_members(outputs) if self.products.made else self._pass_members_on(outputs)
 
     def _check_members(self) -> None:
-        """A damaged member fails alone. It holds its family back, as any in `failed` does."""
+        """A damaged member fails alone."""
         damaged = []
         for name in self.gathering.members:
             member = Passage(self.station_folder, name, self.assignment.run_id)
@@ -106,8 +114,6 @@ class GatherTry(StationTry):
                     damaged.append(member.failed(self.failure(error)))
         if damaged:
             self.bench.channel.send("commit", damaged)
-            if self.gathering.parent:
-                self.members = []
 
     def _replace_members(self, outputs: dict[str, Any]) -> Entry:
         ids = [member.pointer["workpiece_id"] for member in self.members]

@@ -26,6 +26,8 @@ class InputBin:
         """The end of a station-wide wait."""
         self._lock = threading.RLock()
         self._waits: dict[str, float] = {}
+        self._postponed: dict[str, float] = {}
+        """The members of gatherings that wait. Such a wait is kept with the gathering."""
         self._timetable: list[tuple[float, str]] = []
         self._reread_at = 0.0
 
@@ -36,7 +38,7 @@ class InputBin:
             if force or (listed and time.monotonic() >= self._reread_at):
                 began = time.thread_time()
                 present = listing.visible(self.listing.folder)
-                self._waits = {name: self._waits[name] for name in present if name in self._waits}
+                self.forget(self._waits.keys() - present)
                 self.note([name for name in present if name not in self.busy])
                 self._reread_at = time.monotonic() + max(1, (time.thread_time() - began) * _REREAD_SHARE)
 
@@ -45,23 +47,30 @@ class InputBin:
         with self._lock:
             for name in names:
                 wait = Progress.of(f"{self.listing.folder}/{name}").waiting()
-                if not wait:
+                if not wait and name not in self._postponed:
                     if self._waits.pop(name, None) is not None:
                         self.listing.add([name])
                     continue
-                until = math.inf if wait["until"] is None else wait["until"]
+                own = math.inf if not wait or wait["until"] is None else wait["until"]
+                until = self._postponed.get(name, own)
                 self.listing.discard([name])
                 if self._waits.get(name) != until and until < math.inf:
                     heapq.heappush(self._timetable, (until, name))
                 self._waits[name] = until
-                if wait["scope"] == "station":
-                    self.hold_until = max(self.hold_until, until)
+                if wait and wait["scope"] == "station":
+                    self.hold_until = max(self.hold_until, own)
+
+    def postpone(self, members: list[str], until: float) -> None:
+        with self._lock:
+            self._postponed.update(dict.fromkeys(members, until))
+            self.note(members)
 
     def forget(self, names: Iterable[str]) -> None:
         """These have left."""
         with self._lock:
             for name in names:
                 self._waits.pop(name, None)
+                self._postponed.pop(name, None)
 
     def next_wake(self) -> float:
         with self._lock:
@@ -78,7 +87,7 @@ class InputBin:
         with self._lock:
             while self.next_wake() <= now:
                 name = heapq.heappop(self._timetable)[1]
-                del self._waits[name]
+                self.forget([name])
                 self.listing.add([name])
             return [name for name in self.listing.first() if name not in self.busy and name not in self._waits]
 

@@ -19,7 +19,7 @@ from lib_worker.workpiece import NewWorkpiece
 _HAND_IN_AFTER = 0.01  # seconds
 
 
-def run_progress(station_folder: str, name: str = "run") -> Progress:
+def run_progress(station_folder: str, name: str) -> Progress:
     return Progress(f"{station_folder}/{names.PROGRESS}/{name}")
 
 

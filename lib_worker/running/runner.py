@@ -15,7 +15,8 @@ import os
 import sys
 from typing import Any, Literal, NamedTuple
 
-from lib_worker.outcomes import Wait
+from lib_worker.errors import FobError
+from lib_worker.outcomes import Fail, Wait
 from lib_worker.running.channel import Assignment
 from lib_worker.running.gather_try import Gathering, GatherTry
 from lib_worker.running.rollback_try import RollbackTry
@@ -27,7 +28,9 @@ from lib_worker.running.workpiece_try import WorkpieceTry
 class Ending(NamedTuple):
     how: Literal["ok", "error", "wait", "full", "died", "timeout"]
     value: Any = None
-    """For `ok` the output, for `error` a Failure, for `wait` the time and reason, otherwise a message."""
+    """For `ok` the output, for `error` a Failure, for `wait` a Waiting, otherwise a message."""
+    raised: type[FobError | Fail] | None = None
+    """The base class of an error that was raised on purpose, and whose message says it all."""
 
 
 class Runner:
@@ -66,10 +69,7 @@ class Runner:
         return self._attempt(RunTry(self.bench, self.assignment, place))
 
     def gather(self, place: int, gathering: Gathering) -> Ending:
-        ending = self._attempt(GatherTry(self.bench, self.assignment, place, gathering))
-        if ending.how == "ok" and ending.value:
-            self.bench.channel.send("commit", [ending.value])
-        return Ending("ok") if ending.how == "ok" else ending
+        return self._attempt(GatherTry(self.bench, self.assignment, place, gathering))
 
     def roll_back(self, folder: str, progress: str) -> Ending:
         return self._attempt(RollbackTry(self.bench, self.assignment, folder, progress))
@@ -78,7 +78,7 @@ class Runner:
         try:
             return Ending("ok", attempt.run())
         except Wait as wait:
-            return Ending("wait", (wait.until, attempt.waiting(wait)["reason"]))
+            return Ending("wait", attempt.waiting(wait))
         except BaseException as error:
             return _failed(attempt, error)
 
@@ -115,4 +115,7 @@ class Runner:
 
 
 def _failed(attempt: Try, error: BaseException) -> Ending:
-    return Ending("full") if attempt.out_of_room(error) else Ending("error", attempt.failure(error))
+    if attempt.out_of_room(error):
+        return Ending("full")
+    raised = Fail if isinstance(error, Fail) else FobError if isinstance(error, FobError) else None
+    return Ending("error", attempt.failure(error), raised)

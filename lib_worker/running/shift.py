@@ -64,7 +64,7 @@ class Shift:
     def start(self, assignment: Assignment, message: Message, names: Iterable[str] = ()) -> Task:
         hand = self._crew.borrow(self._run.station)
         task = Task(hand, deque(names))
-        hand.gauge.stop = False
+        hand.gauge.stop, hand.gauge.place = False, 0
         self.tasks.append(task)
         for fd in self._fds(hand):
             self._by_fd[fd] = task
@@ -107,6 +107,10 @@ class Shift:
         for task in ended:
             self._end(task)
         return ended
+
+    def is_queued(self, name: str) -> bool:
+        """Whether a workpiece waits in a runner's batch, behind the one in progress."""
+        return any(name in task.names and name != task.names[0] for task in self.tasks)
 
     def halt(self) -> None:
         """Have no further workpiece started. From any thread. A once-per-run step goes on: nothing would resume it."""

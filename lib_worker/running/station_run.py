@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lib_worker import overrides
-from lib_worker.bins import disk
+from lib_worker.bins import disk, names, pointer
 from lib_worker.bins.commit import Abandoned, InputGone
 from lib_worker.bins.manifest import Entry
 from lib_worker.bins.passage import Failure, Passage
@@ -106,6 +106,7 @@ class StationRun:
             raise DefinitionError(self.plan.problem)
         overrides.refuse_untaken(run.overrides, self.plan.override_keys, f"station {run.station}")
         self.driver.make_bins(self.plan)
+        self._limiter = self.floor.limiter(self.station, self.crew.settings)
 
     def assignment(self) -> Assignment:
         run, outputs, dry_run = self.run, dict(self.outputs), self.floor.dry_run
@@ -120,48 +121,53 @@ class StationRun:
             if kind == "gather":
                 gather_all(self, place)
             elif kind == "run" and place not in finished:
-                ending = self.shift.see_through(self.assignment(), ("step", place), lambda: self.floor.stopping)
-                self.outputs[self.station.steps[place].slug] = self.value_of(ending, place)
+                self._run_once(place)
             elif kind == "workpiece" and place == kinds.index(kind):
                 self._work_through([place for place, kind in enumerate(kinds) if kind == "workpiece"])
 
     def _finished_before(self) -> set[int]:
         """The steps to skip because an earlier run has a checkpoint past them. Conveyors always run."""
         slugs = [entry.slug for entry in self.station.steps]
-        for place in reversed(range(len(slugs))) if disk.exists(f"{self.driver.folder}/.progress") else ():
+        for place in reversed(range(len(slugs))) if disk.exists(f"{self.driver.folder}/{names.PROGRESS}") else ():
             checkpoint = self._progress_of(place).checkpoint()
             if checkpoint and checkpoint["finished"] == slugs[:place]:
                 self.outputs.update(checkpoint["outputs"])
                 return {before for before in range(place) if slugs[before] not in (MOVE_FILES, ARCHIVE)}
         return set()
 
-    def value_of(self, ending: Ending, place: int) -> Any:
-        """The output of a step that ran once; any other ending ends the run."""
-        slug = self.station.steps[place].slug
+    def _run_once(self, place: int) -> None:
+        ending = self.shift.see_through(self.assignment(), ("step", place), lambda: self.floor.stopping)
         self.await_commits()
-        if ending.how == "ok":
-            return ending.value
+        if ending.how != "ok":
+            progress = self._progress_of(place)
+            raise self.broken_off(ending, place, progress if progress.has_checkpoint() else None)
+        self.outputs[self.station.steps[place].slug] = ending.value
+
+    def broken_off(self, ending: Ending, place: int, kept: Progress | None) -> Exception:
+        """What to raise for a once-per-run or gathering step that did not return. `kept` is what it resumes from."""
+        slug, root = self.station.steps[place].slug, self.floor.project.root
         if self.run.cancelled:
-            raise Interrupted
+            return Interrupted()
         if ending.how == "full":
-            raise disk.no_room()
+            return disk.no_room()
         if ending.how == "wait":
-            until, reason = ending.value
+            until, reason = ending.value["until"], ending.value["reason"]
             self.outputs[slug] = {"waiting_until": timestamp(until), "reason": reason}
             self.driver.hold(until, reason)
             self.left_over = True
-            raise Interrupted
-        if ending.how != "error":
-            raise FobError(f"Step {slug} failed: {ending.value}.")
-        failure = ending.value
-        log.debug("%s", failure["stack"], extra={"event": "stack", "station": self.run.station})
-        cause, root = failure["message"], self.floor.project.root
-        if failure["name"] not in ("FobError", "DefinitionError", "Fail", "FlowFailed"):
-            cause = f"{failure['name']}: {cause}{_last_line_in(str(root), failure['stack'])}"
-        if (progress := self._progress_of(place)).has_checkpoint():
-            folder = os.path.relpath(progress.folder, root)
+            return Interrupted()
+        if ending.how == "error":
+            failure = ending.value
+            log.debug("%s", failure["stack"], extra={"event": "stack", "station": self.run.station})
+            cause = failure["message"]
+            if not ending.raised:
+                cause = f"{failure['name']}: {cause}{_last_line_in(str(root), failure['stack'])}"
+        else:
+            cause = f"{ending.value}."
+        if kept:
+            folder = os.path.relpath(kept.folder, root)
             cause = f"{cause.removesuffix('.')}. The next run resumes it; to start anew, delete {folder}."
-        raise FobError(f"Step {slug} failed: {cause}")
+        return FobError(f"Step {slug} failed: {cause}")
 
     def _progress_of(self, place: int) -> Progress:
         return run_progress(self.driver.folder, f"run-{self.station.slots()[place]}")
@@ -171,25 +177,25 @@ class StationRun:
         bin, station = self.driver.input, self.station
         bin.refresh(force=asked_for(self.run.tally()))
         queue, assignment = deque(bin.ready(time.time())), self.assignment()
-        limiter = self.floor.limiter(station, self.crew.settings)
         # With several runners, a batch would leave workpieces stuck behind a slow one while a runner stands idle.
-        batched, size = station.concurrency == 1 and not limiter, 1
+        batched, size = station.concurrency == 1 and not self._limiter, 1
         backlog = batched and len(queue) > _COLD_FROM
         trouble: Exception | None = None
         while True:
-            halted, delay = bool(trouble or self._commit_error or self.halted()), math.inf
+            halted, delay = bool(trouble or self._commit_error or self._halted()), math.inf
             if halted:
                 self.shift.halt()
             while queue and not halted and len(self.shift.tasks) < station.concurrency:
-                if limiter and (wait := limiter.take(time.time())):
+                if self._limiter and not pointer.is_workpiece(self.driver.input_prefix + queue[0]):
+                    self.passed_over(queue.popleft())  # a stray file must not use up a start
+                    continue
+                if wait := self._take_turn():
                     delay = wait
                     break
-                if names := bin.reserve([queue.popleft() for _ in range(min(size, len(queue)))]):
-                    self.shift.start(assignment, ("work", places, names), names)
+                if batch := bin.reserve([queue.popleft() for _ in range(min(size, len(queue)))]):
+                    self.shift.start(assignment, ("work", places, batch), batch)
                     for name in itertools.islice(queue, size if backlog else 0):
                         disk.read_ahead(self.driver.input_prefix + name)
-            if SITS_OUT < delay < math.inf:
-                self.driver.hold(time.time() + delay, f"the rate limit {station.rate_limit}")
             if not self.shift.tasks and (halted or not queue):
                 break
             for task in self.shift.look(delay):
@@ -208,14 +214,30 @@ class StationRun:
         if queue or self.run.cancelled:
             raise Interrupted
 
-    def halted(self) -> bool:
+    def _take_turn(self) -> float:
+        """0 if the rate limit allows a start, which is then counted; otherwise the seconds until it does."""
+        if not self._limiter:
+            return 0
+        if (wait := self._limiter.take(now := time.time())) > SITS_OUT:
+            self.driver.hold_for(self._limiter, now + wait, f"the rate limit {self.station.rate_limit}")
+        return wait
+
+    def may_start(self) -> bool:
+        """Wait for the rate limit to allow a start. False if the run is halted first."""
+        while not self._halted():
+            if not (wait := self._take_turn()):
+                return True
+            self.shift.look(wait)
+        return False
+
+    def _halted(self) -> bool:
         """Whether no further workpiece may be started."""
         return bool(self.run.cancelled or self.floor.stopping or self.driver.stands_still(time.time()))
 
     def _after(self, task: Task) -> Exception | None:
         """Deal with what an ended task leaves. Returns what must end the run."""
         assert task.ending
-        how, value = task.ending
+        how, value, _ = task.ending
         # A runner that dies while the worker is stopping has most likely had the same signal.
         if task.names and not self.run.cancelled and (how == "timeout" or (how == "died" and not self.floor.stopping)):
             passage = Passage(self.driver.folder, task.names[0], self.run.id)
@@ -259,7 +281,7 @@ class StationRun:
     def answer(self, question: str, *arguments: Any) -> Any:
         if question == "claim":
             holder, notes = arguments
-            return self.driver.claims.claim(holder, notes, self.driver.input.busy)
+            return self.driver.claims.claim(holder, notes, self._in_progress)
         if question == "durable":
             return self.await_commits()
         if question == "offer":
@@ -267,6 +289,10 @@ class StationRun:
         moved, left = conveying.convey(self.floor, *arguments)
         self.progressed |= bool(moved)
         return moved, left
+
+    def _in_progress(self, name: str) -> bool:
+        """One further back in a batch is not: the workpiece in front of it would wait for it for ever."""
+        return name in self.driver.input.busy and not self.shift.is_queued(name)
 
     def await_commits(self) -> None:
         with self._commits:
@@ -288,7 +314,7 @@ class StationRun:
             [folder.rpartition("/")[2] for folder, _, _ in entry.inputs if folder.startswith(driver.input_prefix)]
             for entry in entries
         ]
-        names = [name for own in by_entry for name in own]
+        inputs = [name for own in by_entry for name in own]
         try:
             if not error:
                 done, failed = _counts(entries)
@@ -298,14 +324,14 @@ class StationRun:
                 for entry, own in zip(entries, by_entry, strict=True):
                     self._tidy(entry, own)
             elif not isinstance(error, Abandoned):
-                for name in names:
+                for name in inputs:
                     Passage(driver.folder, name, self.run.id).put_back()
         except OSError as failure:
             error = error or failure
         finally:
-            for name in names:
+            for name in inputs:
                 driver.claims.settle(name)
-            driver.input.release(names)
+            driver.input.release(inputs)
             with self._commits:
                 if isinstance(error, InputGone):
                     log.warning("%s", error, extra={"event": "input_gone", "station": self.run.station})
@@ -314,12 +340,12 @@ class StationRun:
                 self._uncommitted -= len(entries)
                 self._commits.notify_all()
 
-    def _tidy(self, entry: Entry, names: list[str]) -> None:
+    def _tidy(self, entry: Entry, inputs: list[str]) -> None:
         self.floor.sweeper.add(entry.discard)
         if entry.outcome == "waiting":
-            self.driver.input.note(names)
+            self.driver.input.note(inputs)
         if level := _LEVELS.get(entry.outcome):
-            extra = {"event": f"workpiece_{entry.outcome}", "station": self.run.station, "workpiece": names[0]}
+            extra = {"event": f"workpiece_{entry.outcome}", "station": self.run.station, "workpiece": inputs[0]}
             log.log(level, "%s: %s", entry.outcome, entry.note, extra=extra)
 
 

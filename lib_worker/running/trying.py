@@ -152,7 +152,7 @@ class Try:
             attempt=self.attempt,
             crashes=crashes,
             scope=wait.scope,
-            details=self.bench.masker.value(jsonio.plain(wait.details)),
+            details=jsonio.plain(wait.details),  # data: an approval's amounts and approvers must be the real ones
         )
 
     def new_scratch(self) -> str:

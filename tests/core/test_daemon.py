@@ -6,7 +6,9 @@ import time
 import psutil
 import pytest
 
+from fob_worker import control
 from fob_worker.stopping import Signals
+from lib_worker.project import Project
 from lib_worker.running.line_run import run_line
 from tests.core import forked
 from tests.support import conveyor, intake, until
@@ -210,6 +212,19 @@ def test_stations_share_a_rate_limit_that_outlasts_a_restart(site):
     for _ in range(2):
         assert "the rate limit erp" in site.run().stderr
         assert len(site.bin("L1/output") + site.bin("L2/output")) == 3
+
+
+def test_a_raised_rate_limit_holds_at_once_and_a_retry_gets_the_step_as_just_mended(site):
+    site.steps('@define_step(slug="work")\ndef work(workpiece): raise Fail("broken")')
+    site.station("L1", "work", rate_limit="1/day", watch_enabled=True)
+    for name in "ab":
+        site.write(f"temp/stations/L1/input/{name}/pointer.json", "{}")
+    site.start().wait_for("run completed")
+    site.station("L1", "work", rate_limit="9/day", watch_enabled=True)
+    until(lambda: site.bin("L1/failed") == ["a", "b"])
+    site.steps(WORK % "mended")
+    control.ask(Project(site.root), None, "retry", ids=["a"], by="eve")
+    until(lambda: site.bin("L1/output") == ["a"])
 
 
 @pytest.mark.timeout(30)

@@ -1,10 +1,14 @@
 import json
+import math
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from fob_worker.actions.deciding import signal
+from lib_worker.running import station_run
+from lib_worker.running.line_run import run_line
 from tests.core import forked
 from tests.support import Site, conveyor, intake, until
 
@@ -14,7 +18,7 @@ def pay(workpieces, ctx):
     with open("keys", "a") as keys:
         print(ctx.idempotency_key, len(workpieces), file=keys)
     if Path("broken").exists():
-        raise RuntimeError("the bank is closed")
+        raise {"": RuntimeError, "fail": Fail}[Path("broken").read_text()]("the bank is closed")
     (workpieces[0].path / "scribble").touch()
     ctx.create_workpiece("payments", files={"ids.json": json.dumps([each.id for each in workpieces])})
 """
@@ -90,6 +94,41 @@ def test_a_gathering_that_raises_fails_the_run_and_is_not_repeated_in_a_loop(sit
     assert "RuntimeError: the bank is closed" in site.run(code=1).stderr
     assert len((site.root / "keys").read_text().splitlines()) == 1
     assert site.bin("L1/input") == ["m0", "m1", "m2"]
+
+
+@pytest.mark.parametrize(("how", "sizes"), [("", ["2", "2", "1"]), ("fail", ["2", "3"])])
+def test_after_an_error_a_gathering_keeps_its_key_and_only_a_fail_lets_newcomers_in(site, how, sizes):
+    members(site.root, 2).write("broken", how)
+    site.write("temp/stations/L1/input/torn/pointer.json", "{")
+    forked.run(site)
+    (site.root / "broken").unlink()
+    site.write("temp/stations/L1/input/late/pointer.json", "{}")
+    forked.run(site)
+    keys, counts = zip(*map(str.split, (site.root / "keys").read_text().splitlines()), strict=True)
+    assert list(counts) == sizes and len(set(keys)) == 2 and paid(site) == ["late", "m0", "m1"]
+
+
+def test_a_gathering_that_waits_holds_up_no_other_and_its_wait_outlasts_a_restart(site):
+    members(site.root, 3).station("L1", "pay", gather={"by": "parent"})
+    site.steps("""
+        @define_step(slug="pay")
+        def pay(workpieces, ctx):
+            with open("calls", "a") as calls:
+                print(id := workpieces[0].id, file=calls)
+            if id != "m2" and not (asked := ctx.state_dir / "asked").exists():
+                asked.touch()
+                raise Wait(seconds=600 if id == "m0" else 0.01)
+    """)
+    for _ in range(2):
+        assert forked.complete(site)["notes"][0].startswith("L1: 1 waiting")
+    assert (site.root / "calls").read_text().split() == ["m0", "m1", "m2", "m1"]
+    assert site.bin("L1/output") == ["m1", "m2"]
+
+
+def test_each_gathering_counts_against_the_rate_limit(site):
+    members(site.root, 3).station("L1", "pay", gather={"by": "parent"}, rate_limit="2/hour")
+    assert "the rate limit 2/hour" in forked.complete(site)["notes"][0]
+    assert paid(site) == ["m0", "m1"]
 
 
 def test_members_go_on_themselves_when_nothing_is_created_and_a_damaged_one_fails_alone(site):
@@ -189,6 +228,35 @@ def test_a_waiting_workpiece_keeps_its_claim_across_restarts(site):
         site.drop(name, name)
         forked.complete(site)
     assert (site.bin("L1/input"), site.bin("L1/dismissed")) == (["b"], ["a"])
+
+
+def _wake_holder(floor):
+    signal(floor, "z", by="eve")
+
+
+@pytest.mark.timeout(30)
+def test_a_claim_does_not_wait_for_a_holder_that_is_behind_it_in_the_same_batch(site):
+    site.steps("""
+        @define_step(slug="post")
+        def post(workpiece, ctx):
+            if workpiece.id in "yz" and ctx.claim("ACME 7"):
+                raise Dismiss("duplicate")
+            if workpiece.id == "z" and not ctx.signal:
+                raise Wait()
+    """)
+    site.line("post")
+    site.drop("z", "z")
+    forked.complete(site)
+    forked.perform(site, _wake_holder)
+    for name in "ay":
+        site.write(f"temp/stations/L1/input/{name}/pointer.json", "{}")
+    forked.perform(site, _run_in_growing_batches)
+    assert (site.bin("L1/output"), site.bin("L1/dismissed")) == (["a", "z"], ["y"])
+
+
+def _run_in_growing_batches(floor):
+    station_run._BATCH_SECONDS = math.inf
+    run_line(floor, "L", {})
 
 
 def test_a_claim_ends_when_its_holder_is_dismissed_further_down(site):

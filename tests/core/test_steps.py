@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -142,11 +143,13 @@ def test_damaged_and_misbehaving_workpieces_fail_alone(site, tmp_path):
                 case "route": workpiece.route("../..")
                 case "child": ctx.create_workpiece("../x")
                 case "write": workpiece.write_json("../x.json", 1)
+                case "report": ctx.attach_report(None)
+                case "claim": ctx.claim(None)
     """)
     site.station("L1", "work", retry={"attempts": 1})
     outside = tmp_path / "outside"
     outside.write_text("private")
-    for name in "set", "nan", "exit", "route", "child", "write", "fine":
+    for name in "set", "nan", "exit", "route", "child", "write", "report", "claim", "fine":
         by_hand(site, name)
     by_hand(site, "pointer", "{")
     (by_hand(site, "link") / "a.txt").symlink_to(outside)
@@ -164,6 +167,8 @@ def test_damaged_and_misbehaving_workpieces_fail_alone(site, tmp_path):
         "route": "cannot name a sub-bin",
         "child": "cannot be a workpiece id",
         "write": "not a path inside",
+        "report": "A report must be text",
+        "claim": "None cannot be claimed",
         "pointer": "pointer.json cannot be read",
         "link": "symbolic link",
         "log": "symbolic link",
@@ -286,7 +291,7 @@ def test_a_station_that_takes_in_and_works_does_both(site):
 
 def test_a_secret_is_in_no_log_error_file_or_record(site):
     secret = "s3cr3t/+ &value"
-    site.write(".env", f'BANK="{secret}"\n')
+    site.write(".env", f'BANK="{secret}"\nPIN=73918264\n')
     site.steps("""
         import subprocess
         from urllib.parse import quote
@@ -294,7 +299,7 @@ def test_a_secret_is_in_no_log_error_file_or_record(site):
         @define_step(slug="once")
         def once(ctx, config):
             ctx.attach_report(f"used {config['key']}")
-            return config
+            return config | {"pin": int(config["pin"])}
 
         @define_step(slug="work")
         def work(workpiece, ctx, config):
@@ -308,12 +313,14 @@ def test_a_secret_is_in_no_log_error_file_or_record(site):
                 raise ValueError(f"refused {key!r}")
             return key
     """)
-    site.line(*({"slug": slug, "config": {"key": "{{env.BANK}}"}} for slug in ("once", "work")))
+    config = {"key": "{{env.BANK}}", "pin": "{{env.PIN}}"}
+    site.line(*({"slug": slug, "config": config} for slug in ("once", "work")))
     for name in "good", "bad":
         site.drop(name, name)
     printed = site.run().stderr
     assert all(f"[L1 good] {verb} ***" in printed for verb in ("printed", "logged")) and "echoed ***" in printed
-    holding = [path for path in (site.root / "temp").rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
+    files = [path for path in (site.root / "temp").rglob("*") if path.is_file()]
+    holding = [path for path in files if re.search(b"s3cr3t|73918264", path.read_bytes())]
     assert holding == [site.path("L1/output/good/.outputs.json")] and "s3cr3t" not in printed
     assert site.read("L1/output/good/.outputs.json") == {"work": secret}
 
@@ -325,6 +332,37 @@ def test_a_run_says_where_its_step_failed_and_what_it_skipped(site):
     result = forked.run(site)
     assert result["runs"][0]["error"].endswith("(char 0) (src/steps/steps.py, line 5)")
     assert result["notes"] == ["L1 is disabled, and did not run. Set is_enabled in its file."]
+
+
+def test_an_error_of_fob_is_shown_without_the_name_of_its_class(site):
+    site.steps('@define_step(slug="first")\ndef first(): return {}\n@define_step(slug="use")\ndef use(config): pass')
+    site.station("L0", "first", {"slug": "use", "config": {"total": "{{first.total}}"}})
+    assert forked.run(site)["runs"][0]["error"].startswith("Step use failed: {{first.total}}: the output")
+
+
+def test_a_stray_file_uses_up_no_start_of_a_rate_limit(site):
+    site.steps('@define_step(slug="work")\ndef work(workpiece): pass')
+    site.station("L1", "work", rate_limit="1/hour")
+    site.write("temp/stations/L1/input/a.txt", "")
+    by_hand(site, "b")
+    assert forked.run(site)["notes"] == [] and site.bin("L1/output") == ["b"]
+
+
+def test_the_wait_of_a_step_that_has_gone_holds_nothing_back(site):
+    site.steps('@define_step(slug="old")\ndef old(): raise Wait(600)\n@define_step(slug="new")\ndef new(): pass')
+    site.station("L0", "old")
+    assert "holds off" in forked.run(site)["notes"][0]
+    site.station("L0", "new")
+    assert [run["status"] for run in forked.run(site)["runs"]] == ["completed"]
+
+
+def test_approvers_may_come_from_the_environment(site):
+    site.write(".env", "BOSS=alice\n")
+    site.station("L1", {"slug": "lib-worker:approval", "config": {"approvers": ["{{env.BOSS}}"]}})
+    by_hand(site, "a")
+    site.run()
+    with forked.open_floor(site.root) as floor:
+        assert approve(floor, "a", by="alice")["changed"] == ["L1/input/a"]
 
 
 def test_a_variable_without_its_prefix_is_recognised():
