@@ -65,7 +65,8 @@ class Transfer(LedgerAction):
         with self.ledger() as db:
             if not db.execute("SELECT 1 FROM accounts WHERE name = ? AND is_open", (payee,)).fetchone():
                 raise ValueError(f"the account {payee} is closed or unknown")
-            self.advance(db, self.argument["hold"], "reserved", "transferred")
+            if not self.advance(db, self.argument["hold"], "reserved", "transferred"):
+                raise ValueError("no money is reserved under this hold")
             self.credit(db, payee, +1)
 
     def undo(self) -> None:

@@ -139,9 +139,10 @@ def dismiss(
     given: dict[str, Any] = {"ids": ids or [], "filters": filters, "by": _login(), "note": note}
     if not (ids or yes):
         given["now"] = time.time()
-        if chosen := options.ask("dismiss", dry_run=True, **given)["changed"]:
-            terminal.confirm(f"Dismiss {len(chosen)} for good: {terminal.inert(terminal.some(chosen))}?", yes)
-            given |= {"ids": chosen, "filters": {}}
+        if not (chosen := (plan := options.ask("dismiss", dry_run=True, **given))["changed"]):
+            return _report("Dismissed", plan, as_json)
+        terminal.confirm(f"Dismiss {len(chosen)} for good: {terminal.inert(terminal.some(chosen))}?", yes)
+        given |= {"ids": chosen, "filters": {}}
     _report("Dismissed", options.ask("dismiss", **given), as_json)
 
 

@@ -144,8 +144,7 @@ def _run(floor: Floor, code: str, pasts: list[_Past], given: Mapping[str, Any], 
     folder, copied = floor.project.station_dir(code) / "input", []
     folder.mkdir(exist_ok=True)
     for past in pasts:
-        copy = str(folder / past.given.name)
-        copy = disk.free_name(copy) if disk.exists(copy) else copy
+        copy = disk.free_name(str(folder / past.given.name))
         try:
             copy_workpiece(past.given.folder, copy)
             copied.append(past)
