@@ -60,6 +60,7 @@ class Driver:
         self._poked = threading.Event()
         self._ended = False
         self._owed = False
+        self._cannot_run = False
         self._limited: tuple[Limiter, float] | None = None
         self._rest_until = 0.0
         self._rest = 0.0
@@ -132,7 +133,8 @@ class Driver:
     def next_wake(self, now: float) -> float:
         """When a wait next starts a run here."""
         due = now if self._owed or self.requests or self.input.hold_until > now else self.input.next_wake()
-        return math.inf if self.paused or self._rest_until > now else max(due, self.input.hold_until)
+        idle = self.paused or self._cannot_run or self._rest_until > now
+        return math.inf if idle else max(due, self.input.hold_until)
 
     def make_bins(self, plan: Plan) -> None:
         fed = plan.takes_input or any(each.target and each.target.station == self.code for each in plan.conveyors)
@@ -170,6 +172,7 @@ class Driver:
         self._looked, self._look_again = now, math.inf
         station, plan = crew.definitions.stations.get(self.code), crew.plans.get(self.code)
         trigger = self.floor.trigger_of(self.code, station)
+        self._cannot_run = not (plan and trigger) or bool(plan and plan.problem)
         if station and self._limited and self._limited[0] is not self.floor.limiter(station, crew.settings):
             if self.input.hold_until == self._limited[1]:
                 self.input.hold_until = 0

@@ -114,6 +114,8 @@ def _result(floor: Floor, following: Following) -> Result:
         driver = floor.driver(code)
         if driver.paused:
             notes.append(f"{code} is paused. `fob-worker stations resume {code}` lets it run.")
+        elif (plan := floor.crew.plans.get(code)) and plan.problem and not following.overrides[code]:
+            notes.append(f"{code} can no longer run: {plan.problem}")
         elif driver.input.hold_until > now:
             notes.append(f"{code} holds off until {timestamp(driver.input.hold_until)}: {driver.hold_reason}.")
         elif count := driver.input.waiting_count:

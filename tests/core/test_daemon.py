@@ -227,6 +227,20 @@ def test_a_raised_rate_limit_holds_at_once_and_a_retry_gets_the_step_as_just_men
     until(lambda: site.bin("L1/output") == ["a"])
 
 
+@pytest.mark.timeout(60)
+def test_a_command_does_not_sit_out_a_wait_at_a_station_that_an_edit_has_broken(site):
+    site.steps("""
+        @define_step(slug="work")
+        def work(workpiece):
+            Path("src/steps/steps.py").write_text("(")
+            raise Wait(seconds=30)
+    """)
+    site.station("L1", "work")
+    site.write("temp/stations/L1/input/a/pointer.json", "{}")
+    site.start()
+    assert "L1 can no longer run" in site.run().stderr
+
+
 @pytest.mark.timeout(30)
 def test_a_command_returns_when_the_stations_have_stopped_before_it_looks(site, monkeypatch):
     site.station("L0", intake())
