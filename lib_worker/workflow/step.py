@@ -1,5 +1,6 @@
 """A workflow as a step of a station."""
 
+import contextlib
 import inspect
 import time
 from collections.abc import Callable
@@ -26,14 +27,12 @@ _HOW_TO_RESOLVE = (
 )
 
 
-def _failures(ctx: "Context", workpiece: "Workpiece") -> int:
-    """How often the workpiece has been in `failed`. That tells a retry from a crash just after the workflow failed."""
-    # The input's own log, which changes only in the commit that moves it. The working copy's runs ahead of that.
-    try:
-        log = disk.read(f"{ctx.host.station_folder}/input/{workpiece.path.name}/{names.LOG}")
-    except FileNotFoundError:
-        return 0
-    return log.count(b'"station_failed"')
+def _log(ctx: "Context", workpiece: "Workpiece | None") -> bytes:
+    """The input's own log, which changes only in the commit that moves it. The working copy's runs ahead of that."""
+    with contextlib.suppress(FileNotFoundError):
+        if workpiece:
+            return disk.read(f"{ctx.host.station_folder}/input/{workpiece.path.name}/{names.LOG}")
+    return b""
 
 
 def _is_retry(history: History, failures: int, in_flow: bool) -> bool:
@@ -54,10 +53,13 @@ def _run(workflow: Workflow, ctx: "Context", workpiece: "Workpiece | None") -> A
     keeper = Keeper(ctx, workpiece, own=JOURNAL)
     files = workpiece.path if workpiece else None
     course = Course(workflow, Setting(ctx.state_dir, time.time, keeper.ctx, workpiece, keeper.keep, files))
-    failures = _failures(ctx, workpiece) if workpiece else 0
+    log = _log(ctx, workpiece)
+    failures = log.count(b'"station_failed"')  # tells a retry from a crash just after the workflow failed
     try:
         if not course.has_begun:
-            course.begin(ctx.idempotency_key, failures=failures)
+            # `retry --fresh` drops the journal's count of passes, yet must not use the keys of one that was undone.
+            rollbacks = log.count(b'rolled_back"')
+            course.begin(f"{ctx.idempotency_key} {rollbacks}", failures=failures)
         elif _is_retry(course.history, failures, in_flow=bool(ctx._scope)):
             course.retry(failures)
         _take_signal(course, ctx.signal)
@@ -67,6 +69,8 @@ def _run(workflow: Workflow, ctx: "Context", workpiece: "Workpiece | None") -> A
     except WorkflowInDoubt as doubt:
         raise InDoubt(f"{doubt} {_HOW_TO_RESOLVE}") from None
     except WorkflowFailed as failure:
+        if workpiece and course.history.root.rolling_back:
+            workpiece.log("workflow_rolled_back")
         details = {"error": failure.error} | ({"failed_undos": failure.failed_undos} if failure.failed_undos else {})
         raise Fail(str(failure), **details) from failure.__cause__
 

@@ -142,6 +142,22 @@ def test_each_action_and_step_makes_its_own_child_once_though_all_give_one_id(si
     assert makers == ["after", "before", "last", "later", "sooner"]
 
 
+@pytest.mark.parametrize("by_itself", [True, False])
+def test_a_fresh_start_after_a_rollback_has_new_keys(site, by_itself):
+    line(site, "")
+    site.steps(
+        OPENING.replace("note(self.argument)", "note(self.idempotency_key)") + textwrap.dedent(PAY.format(by_itself))
+    )
+    broken = site.write("break-send", "")
+    forked.complete(site)
+    if not by_itself:
+        site.fob("workpieces", "rollback", "one", "--yes")
+    broken.unlink()
+    site.fob("workpieces", "retry", "one", "--fresh", "--repeat-effects")
+    forked.complete(site)
+    assert calls(site)[2] == "undo-hold" and len(set(calls(site))) == 5
+
+
 def test_a_rollback_names_the_action_in_doubt_that_it_left(site):
     line(site, PAY.format(False))
     site.write("kill-send", "")
