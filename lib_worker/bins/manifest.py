@@ -76,6 +76,11 @@ class Manifest(NamedTuple):
             if disk.inode(folder) != inode
         }
 
+    def sends(self, old: str, new: str) -> bool:
+        """Whether it moves `old` to the bin of `new` itself."""
+        moves = (move for moves, _, _ in self.entries for move in moves)
+        return any(source == old and os.path.dirname(target) == os.path.dirname(new) for source, target, _ in moves)
+
     def following(self, old: str, new: str) -> "Manifest":
         """With an input that has been moved taken from where it is now."""
         return self._replace(entries=[_following(entry, old, new) for entry in self.entries])

@@ -130,7 +130,8 @@ def _after_moves_by_hand(project: Project, manifest: Manifest) -> Manifest:
             for found in census.scan(project, Bin(station, name)):
                 if (inode := disk.inode(found.folder)) is None or inode not in inodes:
                     continue
-                if old := absent.get((pointer.identify(found.folder)["uid"], inode)):
+                old = absent.get((pointer.identify(found.folder)["uid"], inode))
+                if old and not manifest.sends(old, found.folder):
                     message = "%s was moved there after its commit had begun. The commit takes it along."
                     log.warning(message, found, extra={"event": "move_overtaken", "station": station})
                     manifest = manifest.following(old, found.folder)

@@ -65,6 +65,14 @@ def test_a_receipt_that_is_deleted_before_recovery_does_not_take_its_workpiece_a
     assert site.bin("L1/output") == ["X"]
 
 
+def test_recovery_does_not_take_a_commits_own_move_for_one_by_hand(site):
+    station_with(site, '@define_step(slug="work")\ndef work(workpieces): raise Dismiss("stale")', "X", "Y")
+    assert forked.run(site, fault="apply.move:3") is None
+    assert site.bin("L1/dismissed") == ["X"]
+    forked.complete(site)
+    assert site.bin("L1/dismissed") == ["X", "Y"]
+
+
 def test_a_runner_dies_just_after_handing_in_a_gathering(site):
     names = [f"m{number:02}" for number in range(60)]
     dies = """
