@@ -137,7 +137,7 @@ class Daemon:
         if id not in self._ordered:
             self._ordered.append(id)
             self._pick_up_edits()
-            self.floor.request(Run(station, trigger, dict(overrides or {}), id))
+            self.floor.request(Run(station, trigger, dict(overrides or {}), id, ordered=True))
 
     def cancel(self, id: str) -> None:
         for run in self.floor.runs():

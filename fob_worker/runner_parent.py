@@ -19,7 +19,7 @@ from lib_worker.definitions import WorkerSettings
 from lib_worker.discovery import discover
 from lib_worker.masking import Masker
 from lib_worker.project import Project
-from lib_worker.running.channel import Channel, Gauge
+from lib_worker.running.channel import Channel, Gauge, how_it_ended
 from lib_worker.running.crew import survey
 from lib_worker.running.runner import Runner
 from lib_worker.running.trying import Bench
@@ -83,8 +83,7 @@ class Parent:
         """Until it is reaped here, no other process can have its id."""
         self._runners.discard(pid)
         _kill_group(pid)
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        return f"exited with status {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
+        return how_it_ended(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
     def _become_runner(self, parent: int, connection: int, gauge: int, printed: int) -> NoReturn:
         try:

@@ -31,7 +31,7 @@ class Worker:
             self.forking = forking or Forking(project)
             stack.callback(lambda: self.forking.close())
             settings = WorkerSettings.load(project)
-            self.link = open_link(project, settings, profile)
+            self.link = open_link(project, profile)
             stack.callback(self.link.stop, _REMOTE_DELIVERY_SECONDS if self.link.remote else _DELIVERY_SECONDS)
             self.floor = Floor(project, self.link)
             stack.callback(self.floor.close)

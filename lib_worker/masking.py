@@ -63,3 +63,10 @@ class Masker:
         if type(value) in (int, float) and self._pattern.fullmatch(str(value)):
             return MASK
         return self.text(value) if isinstance(value, str) else value
+
+
+def but_approvers(masked: dict[str, Any], details: dict[str, Any]) -> dict[str, Any]:
+    """A wait's masked details, with the real names of those who may approve, which are compared."""
+    if isinstance(asked := details.get("approval"), dict) and "approvers" in asked and "approval" in masked:
+        return masked | {"approval": masked["approval"] | {"approvers": asked["approvers"]}}
+    return masked

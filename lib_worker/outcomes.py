@@ -1,6 +1,5 @@
 """What a step raises to decide its workpiece's fate."""
 
-import math
 import time
 from datetime import datetime
 from typing import Any, Literal
@@ -48,8 +47,8 @@ class Wait(Exception):
         if seconds is not None:
             until = time.time() + float(seconds)
         self.until = until.timestamp() if isinstance(until, datetime) else until
-        if self.until is not None and not math.isfinite(self.until):
-            raise ValueError("a Wait needs a finite time; a bare Wait() waits for a signal")
+        if self.until is not None and not 0 <= self.until < 1e11:
+            raise ValueError("a Wait needs a datetime or seconds since 1970; a bare Wait() waits for a signal")
         if scope == "station" and self.until is None:
             raise ValueError("a Wait with scope='station' needs seconds or until")
         self.scope = scope

@@ -8,7 +8,7 @@ from lib_worker.project import Project
 
 if TYPE_CHECKING:
     from fob_worker.link.base import Link
-    from lib_worker.definitions import Definitions, WorkerSettings
+    from lib_worker.definitions import Definitions
 
 
 class Orders(Protocol):
@@ -29,7 +29,7 @@ class Orders(Protocol):
         """Another worker has this location now."""
 
 
-def open_link(project: Project, settings: "WorkerSettings", profile: str | None) -> "Link":
+def open_link(project: Project, profile: str | None) -> "Link":
     """Call this with the worker lock held."""
     environment = project.environment()
     location = project.location()

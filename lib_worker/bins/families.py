@@ -83,6 +83,8 @@ class Families:
             fate = record.get("fate")
             if fate in lineage.CLOSED or (fate == "gathered" and record["station"] == self._station):
                 continue
+            if fate not in (None, "restarted") and self._fates.get(f"{uid}@{self._station}"):
+                continue
             successors = record.get("children") or record.get("into")
             if not successors or any(self._outstanding(successors, here)):
                 yield id, uid

@@ -9,10 +9,11 @@ One ledger serves the project, keyed by uid. Each record has `fate`, `workpiece_
 | `routed` | `route`, the sub-bin |
 | `dismissed` | `reason` |
 | `archived` | `path` |
-| `restarted` | nothing: `retry --from` has voided the record before |
+| `restarted` | nothing: `retry --from`, or a move out of `dismissed`, has voided the record before |
 | `removed` | `bin`: a person deleted it, or its last receipt was pruned |
 
 A receipt or a dismissed workpiece that is archived or removed gets a record of its own, keyed `uid@STATION/bin`.
+One that went on without its whole family gets one too, keyed `uid@STATION`.
 """
 
 import os

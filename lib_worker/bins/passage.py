@@ -1,5 +1,6 @@
 """One workpiece's way through one station: from `input` to a working copy, and from there to a commit entry."""
 
+import contextlib
 import json
 import os
 import stat
@@ -164,6 +165,13 @@ class Passage:
         """The whole log so far: the input's, and that of earlier tries here."""
         log = pointer.read_log(self.folder)
         return pointer.continued(log, self.progress.folder) if self.has_progress else log
+
+    def is_back_from_dismissal(self) -> bool:
+        """Whether someone has moved it out of `dismissed`, and it has completed no station since."""
+        with contextlib.suppress(OSError):
+            log = pointer.read_log(self.folder) if self.has_progress else b""
+            return b'"workpiece_dismissed"' in log.rpartition(b'"station_complete"')[2]
+        return False
 
     def put_back(self) -> None:
         """End a try that came to no verdict: keep the working copy only if a checkpoint needs it."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from lib_worker import jsonio
 from lib_worker.bins import disk
 from lib_worker.errors import FobError
+from lib_worker.masking import but_approvers
 from lib_worker.outcomes import Dismiss, Fail, InDoubt, Wait
 from lib_worker.running.trying import failure_of
 
@@ -36,7 +37,8 @@ class Outcome(NamedTuple):
     def masked(self, mask: Callable[[str], str]) -> "Outcome":
         """Fit to be stored and shown. Masked before it is cut, so that no part of a secret is left."""
         error, stack = mask(self.error)[:MAX_ERROR_LENGTH], mask(self.stack)[-8 * MAX_ERROR_LENGTH :]
-        return self._replace(error=error, stack=stack, details=map_texts(self.details, mask))
+        details = self.details and but_approvers(map_texts(self.details, mask), self.details)
+        return self._replace(error=error, stack=stack, details=details)
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:

@@ -19,7 +19,7 @@ from lib_worker.errors import FobError
 from lib_worker.flow import job_process, scripts
 from lib_worker.flow.job_process import Order
 from lib_worker.flow.model import Script
-from lib_worker.running.channel import Channel, Message
+from lib_worker.running.channel import Channel, Message, how_it_ended
 from lib_worker.workpiece import NewWorkpiece, Workpiece
 
 
@@ -89,9 +89,7 @@ class Pool:
             try:
                 arrived = process.channel.arrived()
             except EOFError:
-                code = self._reap(process)
-                cause = f"exited with code {code}" if code >= 0 else f"was killed: {signal.strsignal(-code)}"
-                yield process, ("died", f"the job's process {cause}")
+                yield process, ("died", f"the job's process {how_it_ended(self._reap(process))}")
                 continue
             for message in arrived:
                 match message:

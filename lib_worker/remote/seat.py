@@ -20,13 +20,13 @@ from typing import Any, Literal, NamedTuple
 import distributed
 
 from lib_worker.bins import disk
+from lib_worker.running.channel import how_it_ended
 
 PARCEL = 4 << 20
 """About the most bytes in one exchange, each way."""
 _LOOK = 0.1  # seconds between looks for a cancel
 _LINGER = 0.002  # for more bytes, which saves a round trip
 _SPARE_PROCESSES = 3
-_SIGNALS = {each.value: each.name for each in signal.Signals}  # real-time signals have no name
 
 
 class Request(NamedTuple):
@@ -75,9 +75,7 @@ class StepProcess:
 
     @property
     def ended(self) -> str | None:
-        if (code := self._process.poll()) is None:
-            return None
-        return f"exited with status {code}" if code >= 0 else f"was killed by {_SIGNALS.get(-code, f'signal {-code}')}"
+        return None if (code := self._process.poll()) is None else how_it_ended(code)
 
     def carry(self, data: bytes, wait: float) -> Reply:
         self.used = True

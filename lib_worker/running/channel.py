@@ -4,6 +4,7 @@ import contextlib
 import math
 import mmap
 import pickle
+import signal
 import socket
 import struct
 import threading
@@ -132,3 +133,10 @@ class Gauge:
 
     def _show(self) -> None:
         self._values[self._DEADLINE], self._values[self._SECONDS] = min(self._limits, default=(0.0, 0.0))
+
+
+def how_it_ended(exit_code: int) -> str:
+    names = {each.value: each.name for each in signal.Signals}  # real-time signals have none
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    return f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}"

@@ -164,7 +164,7 @@ class Driver:
             self.awake = True
         with floor.changed:
             while self.requests:
-                floor.close_unstarted(self.requests.popleft(), "The worker was stopped.")
+                floor.turn_away(self.requests.popleft())
             self.awake, self._ended = False, True
             floor.changed.notify_all()
 

@@ -151,7 +151,7 @@ class Floor:
         """Queue a run. It starts when its station is free, and neither paused nor holding off."""
         with self.changed:
             if self.stopping:
-                self.close_unstarted(run, "The worker was stopped.")
+                self.turn_away(run)
             else:
                 driver = self.driver(run.station)
                 driver.requests.append(run)
@@ -169,6 +169,11 @@ class Floor:
             if run in (requests := self.drivers[run.station].requests):
                 self.close_unstarted(run, reason)
                 requests.remove(run)
+
+    def turn_away(self, run: Run) -> None:
+        """At a stop. A tick or a trigger that has not begun is left for the next start."""
+        if not run.ordered:
+            self.close_unstarted(run, "The worker was stopped.")
 
     def close_unstarted(self, run: Run, reason: str) -> None:
         run.status, run.error = "cancelled", reason

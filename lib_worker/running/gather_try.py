@@ -144,12 +144,15 @@ class GatherTry(StationTry):
 
     def _entry(self, moves: list[Move], staged: list[str], scratch: list[str], into: list[tuple[str, str]]) -> Entry:
         run, spent = self.assignment.run_id, self.new_scratch()
+        pointers = [member.pointer for member in self.members]
+        if self.gathering.missing and not into:  # later fates will hide that they have passed here
+            pointers += [own | {"uid": f"{own['uid']}@{self.station}"} for own in pointers]
         return Entry(
             "done",
             [*moves, (self.progress.folder, spent, False)],
             staged,
             [each for member in self.members for each in member.inputs],
-            [lineage.fate(self.station_folder, run, member.pointer, "gathered", into=into) for member in self.members],
+            [lineage.fate(self.station_folder, run, own, "gathered", into=into) for own in pointers],
             discard=[*scratch, spent],
         )
 

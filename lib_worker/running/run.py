@@ -14,6 +14,8 @@ class Run:
     trigger: str
     overrides: dict[str, Any] = field(default_factory=dict)
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    ordered: bool = False
+    """The orchestrator holds it as pending, and offers it again until it hears of it."""
 
     status: Status = "running"
     error: str | None = None

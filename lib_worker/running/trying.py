@@ -19,7 +19,7 @@ from lib_worker.bins.progress import Progress, Waiting
 from lib_worker.context import Claim, Context, WorkRecord
 from lib_worker.discovery import Catalog
 from lib_worker.errors import FobError
-from lib_worker.masking import Masker
+from lib_worker.masking import Masker, but_approvers
 from lib_worker.outcomes import Fail, Wait
 from lib_worker.project import Project
 from lib_worker.reports import Document
@@ -143,6 +143,7 @@ class Try:
         return failure
 
     def waiting(self, wait: Wait, crashes: int = 0) -> Waiting:
+        details = jsonio.plain(wait.details)
         return Waiting(
             until=wait.until,
             since=time.time(),
@@ -152,7 +153,7 @@ class Try:
             attempt=self.attempt,
             crashes=crashes,
             scope=wait.scope,
-            details=jsonio.plain(wait.details),  # data: an approval's amounts and approvers must be the real ones
+            details=but_approvers(self.bench.masker.value(details), details),
         )
 
     def new_scratch(self) -> str:

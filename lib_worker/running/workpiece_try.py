@@ -40,6 +40,14 @@ class WorkpieceTry(Try):
 
     def run(self) -> Entry | None:
         """What to commit; None if the workpiece has gone. Raises OSError when the disk is full."""
+        entry = self._verdict()
+        if entry and entry.outcome != "dismissed" and self.passage.is_back_from_dismissal():
+            # Or its claims would stay void, and let a twin through.
+            back = lineage.fate(self.station_folder, self.assignment.run_id, self.passage.pointer, "restarted")
+            return entry._replace(lines=[back, *entry.lines])
+        return entry
+
+    def _verdict(self) -> Entry | None:
         passage = self.passage
         if not passage.present():
             return None

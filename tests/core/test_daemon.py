@@ -142,6 +142,26 @@ def test_a_signal_drains_and_a_second_stops_at_once(site, twice):
     assert (record["status"], record["done_count"]) == ("cancelled", 1 if twice else 2)
 
 
+def test_a_run_that_has_not_begun_at_a_stop_is_left_for_the_next_start(site):
+    site.steps(GATED + '\n@define_step(slug="note")\ndef note(): print("ran", file=open("ran", "a"))')
+    site.station("L1", "work", watch_enabled=True)
+    site.station("M0", "note", line="M")
+    site.write("temp/stations/M0/.state/paused", "")
+    site.write("temp/stations/L1/input/slow/pointer.json", "{}")
+    daemon = site.start()
+    in_step(site)
+    site.orc("stations", "run", "M0")
+    daemon.process.terminate()
+    daemon.wait_for("Stopping")
+    site.orc("stations", "run", "M0")
+    site.write("gate", "")
+    assert daemon.process.wait(20) == 0
+    site.path("M0/.state/paused").unlink()
+    site.start()
+    until(lambda: [each["status"] for each in records(site) if each["station"] == "M0"] == ["completed"] * 2, 20)
+    assert (site.root / "ran").read_text() == "ran\nran\n"
+
+
 def test_no_runner_outlives_a_killed_daemon_and_the_kill_counts_against_nobody(site):
     site.steps(GATED)
     site.line("work", watch=True)

@@ -174,6 +174,20 @@ def test_at_the_time_out_a_family_goes_without_the_rest_which_follow_later(site)
     assert sums == [[1, ["a-1"]], [-2, []]]
 
 
+def test_a_late_sibling_does_not_wait_for_those_that_have_passed_and_been_gathered_again(site):
+    site.steps(STATEMENT + '\n@define_step(slug="look")\ndef look(workpieces): return workpieces.missing')
+    site.station("L0", intake(save_as="rows.json"))
+    for number, step in enumerate(["split", "book", "look", "sum"], 1):
+        gather = {"gather": {"by": "parent", "timeout_seconds": 0.05}} if number > 2 else {}
+        site.station(f"L{number}", conveyor(f"L{number - 1}/output", f"L{number}"), step, **gather)
+    site.drop("a.json", [1, -2])
+    until(lambda: forked.complete(site) and site.bin("L4/output"))
+    site.write("mended", "")
+    site.path("L2/failed/a-1").rename(site.path("L2/input/a-1"))
+    until(lambda: forked.complete(site) and "a-1" in site.bin("L4/done"))
+    assert site.read("L4/done/a-1/.outputs.json")["look"] == []
+
+
 def test_a_split_within_a_split_is_gathered_twice(site):
     site.steps(STATEMENT)
     site.station("L0", intake(save_as="rows.json"))
@@ -228,6 +242,22 @@ def test_a_waiting_workpiece_keeps_its_claim_across_restarts(site):
         site.drop(name, name)
         forked.complete(site)
     assert (site.bin("L1/input"), site.bin("L1/dismissed")) == (["b"], ["a"])
+
+
+def test_a_workpiece_that_is_moved_back_out_of_dismissed_holds_its_claim_again(site):
+    site.steps(
+        CLAIM + '\n@define_step(slug="ask")\ndef ask(workpiece): raise Wait() if Path("again").exists() else Dismiss()'
+    )
+    site.line("post")
+    site.station("L2", conveyor("L1/output", "L2"), "ask")
+    site.drop("a", "a")
+    forked.complete(site)
+    site.write("again", "")
+    site.path("L2/dismissed/a").rename(site.path("L2/input/a"))
+    forked.complete(site)
+    site.drop("twin", "twin")
+    forked.complete(site)
+    assert (site.bin("L2/input"), site.bin("L1/dismissed")) == (["a"], ["twin"])
 
 
 def _wake_holder(floor):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fob_worker.actions.deciding import approve
-from lib_worker import templates
+from lib_worker import Wait, templates
 from lib_worker.errors import FobError
 from tests.core import forked
 from tests.support import conveyor, intake
@@ -357,12 +357,19 @@ def test_the_wait_of_a_step_that_has_gone_holds_nothing_back(site):
 
 
 def test_approvers_may_come_from_the_environment(site):
-    site.write(".env", "BOSS=alice\n")
-    site.station("L1", {"slug": "lib-worker:approval", "config": {"approvers": ["{{env.BOSS}}"]}})
+    site.write(".env", "BOSS=alice\nLINK=hidden-path\n")
+    config = {"approvers": ["{{env.BOSS}}"], "prompt": "See {{env.LINK}}"}
+    site.station("L1", {"slug": "lib-worker:approval", "config": config})
     by_hand(site, "a")
     site.run()
+    assert "hidden-path" not in site.path("L1/input/a/.progress/wait.json").read_text()
     with forked.open_floor(site.root) as floor:
         assert approve(floor, "a", by="alice")["changed"] == ["L1/input/a"]
+
+
+def test_a_wait_until_a_time_in_milliseconds_is_refused():
+    with pytest.raises(ValueError, match="seconds since 1970"):
+        Wait(until=1_800_000_000_000)
 
 
 def test_a_variable_without_its_prefix_is_recognised():

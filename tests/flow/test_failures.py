@@ -114,7 +114,7 @@ def test_an_expression_with_no_value_fails_its_stage(flows, stage):
 @pytest.mark.parametrize(
     ("body", "error"),
     [
-        ("os._exit(3)", "exited with code 3"),
+        ("os._exit(3)", "exited with status 3"),
         ("os.kill(os.getpid(), 9)", "was killed"),
         ("raise SystemExit(0)", "SystemExit"),
         ("return {1}", "returned something that is not JSON"),

@@ -8,7 +8,6 @@ import pytest
 
 from fob_worker.link import open_link
 from fob_worker.outbox import Outbox
-from lib_worker.definitions import WorkerSettings
 from lib_worker.errors import NewerFormatError
 from lib_worker.project import Project
 from tests.orchestrator.rig import report
@@ -91,7 +90,7 @@ def test_a_newer_outbox_is_refused(tmp_path):
 
 def test_a_report_that_can_never_be_recorded_is_set_aside(site):
     site.station("L1", "check")
-    link = open_link(Project(site.root), WorkerSettings(), None)
+    link = open_link(Project(site.root), None)
     link.definitions()
     link.start(None)
     link.write(report("orphan", station="GONE"))

@@ -14,7 +14,6 @@ from fob_orc.shapes import every
 from fob_orc.store.schema import sessions
 from fob_worker.link import open_link
 from fob_worker.link.session import WorkerSession
-from lib_worker.definitions import WorkerSettings
 from lib_worker.project import Project
 from lib_worker.reports import MAX_ATTACHMENT_BYTES
 from tests.orchestrator import rig
@@ -222,7 +221,7 @@ def test_a_session_that_a_restore_has_undone_is_opened_again(site, rules, url, c
     site.station("L1", "note_run")
     connect(site, url, rules)
     site.write(".env", "".join(f"{name}={value}\n" for name, value in site.env.items() if "ORCHESTRATOR" in name))
-    link, orders = open_link(Project(site.root), WorkerSettings(), None), Mock(held=set)
+    link, orders = open_link(Project(site.root), None), Mock(held=set)
     session = WorkerSession(link, orders)
     session.open()
     with rules.database.write() as connection:
