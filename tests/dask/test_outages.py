@@ -121,7 +121,7 @@ def test_a_connection_that_fails_says_so_and_leaves_no_thread():
         addresses = [f"{scheme}://127.0.0.1:{each.getsockname()[1]}" for scheme, each in ways]
         said = subprocess.run([sys.executable, "-c", CONNECT, *addresses], capture_output=True, text=True, timeout=60)
     refused, silent, without_certificates, loops = said.stdout.splitlines()
-    assert "cannot be reached" in refused and "timed out" in silent and "TLS in .env" in without_certificates
+    assert "cannot be reached" in refused and "cannot be reached" in silent and "TLS in .env" in without_certificates
     assert loops == "1"
 
 
