@@ -1,5 +1,7 @@
 """How both commands print: text from users stays text, and errors are a line or two."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -77,6 +79,8 @@ def run_command(app: Callable[[], object]) -> None:
     """Run a command line, turning an error that the user can put right into its message and exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale that is not UTF-8 must not end a command
+    gc.set_threshold(20_000)  # at the usual 700, imports spend much of their time in collections that free nothing
+    atexit.register(gc.freeze)  # and so would the exit
     try:
         app()
     except FobError as error:
