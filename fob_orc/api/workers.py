@@ -143,8 +143,9 @@ async def poll(request: Request, rules: Rules, worker: Located, message: Heartbe
     heartbeat = cast(Heartbeat, message.model_dump(exclude={"wait"}))
 
     def look() -> Instructions:
-        admit(request)  # the key may have been revoked while this waited
-        return worker.poll(heartbeat)
+        answer = worker.poll(heartbeat)
+        admit(request)  # the key may have been revoked meanwhile; what is withheld is offered again
+        return answer
 
     loop, rung = asyncio.get_running_loop(), asyncio.Event()
     deadline = loop.time() + message.wait
