@@ -97,7 +97,8 @@ class Pool:
                         self._idle.append(process)
                         yield process, message
                     case ("print", stream, text):
-                        print(self._ctx.host.mask(text), file=sys.stdout if stream == 1 else sys.stderr, flush=True)
+                        line = self._ctx.host.mask(text) + "\n"  # one write, or a job's own program could cut in
+                        print(line, end="", file=sys.stdout if stream == 1 else sys.stderr, flush=True)
                     case ("log", level, text):
                         self._ctx.log.log(level, "%s", self._ctx.host.mask(text))
                     case ("ask", method, args):
