@@ -26,7 +26,7 @@ from fob_worker.pages.finder import QuickFinder, meant
 from lib_worker.bins import names, pointer
 from lib_worker.bins.census import Found
 from lib_worker.bins.passage import read_error
-from lib_worker.bins.progress import CHECKPOINT, Progress
+from lib_worker.bins.progress import Progress
 from lib_worker.errors import FobError
 from lib_worker.layout import DISMISSED, Bin
 
@@ -138,7 +138,7 @@ def documents(found: dict[str, Any], visit: Visit) -> dict[str, Any]:
 def one(monitor: Monitor, visit: Visit) -> Response:
     found = story_of(monitor, visit)
     stations = monitor.floor.crew.definitions.stations
-    resumes = found["folder"] and os.path.exists(f"{Progress.of(found['folder']).folder}/{CHECKPOINT}")
+    resumes = found["folder"] and Progress.of(found["folder"]).has_checkpoint()
     return visit.show("workpiece.html", piece=found, stations=stations, resumes=resumes, **documents(found, visit))
 
 

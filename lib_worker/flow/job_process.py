@@ -161,7 +161,7 @@ class _JobHost:
 
     def _origin(self, new: NewWorkpiece) -> str:
         """The same in every try of this job, and different in any other job."""
-        key = new.id if new.key is None else new.key
+        key = new.known_by
         self._created[key] += 1
         return f"{self._key}:{self._created[key]}:{key}"
 
